@@ -1,0 +1,118 @@
+# make          build/waybill
+# make demo     a transfer between throwaway databases
+# make test     unit, model and end-to-end tests; with SANITIZE=1, under AddressSanitizer and UBSan
+# make soak     10,000 random faults over three daemons
+# make fuzz     the fuzz targets, for FUZZ_SECONDS each
+# make lint     formatting and static analysis; "make format" mends the formatting
+# make deps     installs what all of these need
+
+BUILD ?= build$(if $(SANITIZE),/sanitize)
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
+JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 20
+TESTS ?= tests
+CFLAGS ?= -O2 -g $(if $(SANITIZE),,-flto=auto -D_FORTIFY_SOURCE=2 -fstack-protector-strong)
+
+LIBRARIES = odbc odbcinst libpq libevent_core libsystemd jansson inih libxxhash
+SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+LANGUAGE = -std=gnu11 -D_GNU_SOURCE -Ilib $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
+WARNINGS = -Wall -Wextra -Werror -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS))
+LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm
+
+LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c)
+DAEMON_SOURCES = $(wildcard daemon/*.c)
+LIB_OBJECTS = $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/sql.o
+OBJECTS = $(LIB_OBJECTS) $(DAEMON_SOURCES:%.c=$(BUILD)/%.o)
+UNIT_TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
+FUZZERS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
+C_FILES = $(LIB_SOURCES) $(DAEMON_SOURCES) $(wildcard tests/*/*.c)
+H_FILES = $(wildcard lib/*/*.h lib/*/*/*.h daemon/*.h tests/*/*.h)
+PYTEST = WAYBILL_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini
+
+.PHONY: all deps demo test test-programs soak fuzz run-fuzzers lint format clean
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/waybill
+
+$(BUILD)/waybill: $(OBJECTS)
+	$(COMPILE) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+$(BUILD)/%.o: %.c | $(BUILD)/.libraries
+	@mkdir -p $(@D)
+	$(COMPILE) -MMD -MP -c -o $@ $<
+
+$(BUILD)/sql.c: sql/embed.sh $(wildcard sql/*/*.sql) | $(BUILD)/.libraries
+	sql/embed.sh >$@
+
+$(BUILD)/sql.o: $(BUILD)/sql.c
+	$(COMPILE) -c -o $@ $<
+
+$(BUILD)/.libraries:
+	@pkg-config --exists $(LIBRARIES) || { echo 'Some libraries are missing. Run "make deps".' >&2; exit 1; }
+	@mkdir -p $(@D) && touch $@
+
+deps:
+	@contrib/deps.sh build demo test lint
+
+demo:
+	@contrib/deps.sh build demo
+	@$(MAKE) -s -j$(JOBS) all
+	@WAYBILL_BUILD=$(abspath $(BUILD)) $(PYTHON) -B contrib/demo.py
+
+$(BUILD)/tests/unit/%: tests/unit/%.c $(LIB_OBJECTS)
+	@mkdir -p $(@D)
+	$(COMPILE) -o $@ $^ $(LDLIBS) $(shell pkg-config --libs cmocka)
+
+$(BUILD)/faults.so: tests/harness/faults.c | $(BUILD)/.libraries
+	$(CC) $(LANGUAGE) $(WARNINGS) -O1 -shared -fPIC -o $@ $< -ldl
+
+# With the claim or the fence broken, for the tests that show that the fault suite can fail.
+$(BUILD)/mutants/%: tests/mutants/%.sed lib/transfer/ledger.c $(OBJECTS)
+	@mkdir -p $(@D)
+	sed -f $< lib/transfer/ledger.c >$@.c
+	! cmp -s $@.c lib/transfer/ledger.c
+	$(COMPILE) -w -o $@ $@.c $(filter-out %/ledger.o,$(OBJECTS)) $(LDLIBS)
+
+test-programs: all $(UNIT_TESTS) $(BUILD)/faults.so $(patsubst tests/%.sed,$(BUILD)/%,$(wildcard tests/mutants/*.sed))
+
+test:
+	@contrib/deps.sh build test
+	@$(MAKE) -s -j$(JOBS) test-programs
+	@set -e; for test in $(UNIT_TESTS); do $$test; done
+	$(PYTEST) -n $$(($(JOBS) * 2)) $(TESTS)
+
+soak:
+	@contrib/deps.sh build test
+	@$(MAKE) -s -j$(JOBS) test-programs
+	WAYBILL_FAULTS=10000 $(PYTEST) -s tests/faults/test_chaos.py
+
+$(BUILD)/tests/fuzz/%: tests/fuzz/%.c $(LIB_OBJECTS) $(BUILD)/daemon/message.o
+	@mkdir -p $(@D)
+	$(COMPILE) -Idaemon -fsanitize=fuzzer -o $@ $^ $(LDLIBS)
+
+run-fuzzers: $(FUZZERS)
+	@set -e; for fuzzer in $^; do echo $$fuzzer; mkdir -p $$fuzzer.corpus; \
+	    $$fuzzer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -dict=tests/fuzz/words.dict \
+	        -artifact_prefix=$$fuzzer. $$fuzzer.corpus; done
+
+fuzz:
+	@contrib/deps.sh build fuzz
+	@$(MAKE) -s -j$(JOBS) run-fuzzers BUILD=build/fuzz CC=clang SANITIZE=1 WARNINGS=-w \
+	    CFLAGS='-O1 -g -fsanitize=fuzzer-no-link'
+
+lint:
+	@contrib/deps.sh build lint
+	clang-format --dry-run --Werror $(C_FILES) $(H_FILES)
+	shellcheck .ci/run contrib/*.sh sql/*.sh
+	$(PYTHON) -m flake8 contrib tests
+	@echo clang-tidy; printf '%s\n' $(C_FILES) | xargs -P$(JOBS) -I{} clang-tidy --quiet {} -- $(LANGUAGE) -Idaemon \
+	    -fno-caret-diagnostics
+
+format:
+	clang-format -i $(C_FILES) $(H_FILES)
+
+clean:
+	rm -rf build
+
+-include $(OBJECTS:.o=.d)

@@ -1,0 +1,40 @@
+#!/bin/sh
+# Installs the Debian packages that are missing for the given purposes: build, demo, test, lint.
+set -eu
+
+packages_for() {
+    case $1 in
+    build) echo gcc libc6-dev pkgconf unixodbc-dev libpq-dev libevent-dev libsystemd-dev libjansson-dev \
+        libinih-dev libxxhash-dev ;;
+    demo) echo postgresql sqlite3 libsqliteodbc unixodbc python3 python3-psycopg2 ;;
+    test) echo postgresql mariadb-server sqlite3 unixodbc odbc-postgresql odbc-mariadb libsqliteodbc \
+        libcmocka-dev python3 python3-pytest python3-pytest-xdist python3-psycopg2 python3-pymysql \
+        spin nftables iproute2 tzdata ;;
+    lint) echo clang-format clang-tidy shellcheck flake8 libcmocka-dev ;;
+    fuzz) echo clang libclang-rt-dev ;;
+    *) echo "$0: unknown purpose \"$1\"" >&2 && exit 64 ;;
+    esac
+}
+
+wanted=$(for purpose; do packages_for "$purpose"; done | tr ' ' '\n' | sort -u | xargs)
+
+if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. Waybill needs your system's equivalents of:"
+    echo "  $wanted"
+    exit 0
+fi
+
+set --
+for package in $wanted; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || set -- "$@" "$package"
+done
+[ $# -gt 0 ] || exit 0
+
+echo "Installing with apt-get: $*"
+as_root=
+if [ "$(id -u)" -ne 0 ]; then
+    command -v sudo >/dev/null || { echo "There is no sudo. As root, run: apt-get install $*" >&2 && exit 1; }
+    as_root=sudo
+fi
+$as_root apt-get update -qq
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"

@@ -1,0 +1,136 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "batch/spool.h"
+#include "commands.h"
+#include "dialect/dialect.h"
+#include "log.h"
+#include "queue/schema.h"
+
+static bool report(bool ok, const char *subject, const char *text)
+{
+    AUTO(arena_free) struct arena arena = {0};
+
+    printf("%-6s %s\n", ok ? "ok" : "FAILED",
+           make_printable(arena_printf(&arena, "%s: %s", subject, text), true));
+    return ok;
+}
+
+static bool report_error(const char *subject, const struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+
+    return report(false, subject, error_describe(err, &arena));
+}
+
+static bool check_queue(const struct config *config, struct arena *arena)
+{
+    struct link link;
+    AUTO(db_close) struct db *db = NULL;
+    struct error err;
+    struct rows may;
+    int64_t version;
+
+    link_init(&link);
+    if (!queue_connect(config, &link, &db, &err) || !schema_installed(db, &version, &err) ||
+        !schema_check_not_newer(version, &err) ||
+        !db_select(
+            db, arena,
+            "SELECT coalesce((SELECT pg_has_role(nspowner, 'USAGE') FROM pg_namespace WHERE nspname = 'waybill'),"
+            " has_database_privilege(current_database(), 'CREATE'))::int",
+            NO_PARAMS, &may, &err))
+        return report_error("queue", &err);
+    if (!rows_integer(&may, 0, 0))
+        return report(
+            false, "queue",
+            "this role neither owns the waybill schema nor may create it; grant it one or the other");
+    return report(true, "queue",
+                  version == schema_version()
+                      ? arena_printf(arena, "the schema is at version %" PRId64, version)
+                      : "connected; \"waybill run\" or \"waybill migrate\" will install the schema");
+}
+
+static bool check_spool(const struct config *config)
+{
+    struct error err;
+
+    return spool_store_prepare(&(struct spool_store){config->spool_dir, NULL}, &err)
+               ? report(true, "spool", config->spool_dir)
+               : report_error("spool", &err);
+}
+
+/* The ledger and the stages are ordinary tables, so one is made, written and dropped. */
+static bool check_privileges(struct db *db, const char *subject, struct arena *arena)
+{
+    const char *table = arena_printf(arena, "waybill_check_%s", random_token(arena));
+    struct error err;
+    struct error dropping;
+
+    if (db_execute(db,
+                   arena_printf(arena, "CREATE TABLE %s (n integer PRIMARY KEY)%s", table,
+                                db->dialect->table_options),
+                   NO_PARAMS, &err)) {
+        bool written =
+            db_execute(db, arena_printf(arena, "INSERT INTO %s VALUES (1)", table), NO_PARAMS, &err) &&
+            db_execute(db, arena_printf(arena, "UPDATE %s SET n = n + 1", table), NO_PARAMS, &err) &&
+            db_execute(db, arena_printf(arena, "DELETE FROM %s", table), NO_PARAMS, &err);
+
+        if (db_execute(db, arena_printf(arena, "DROP TABLE %s", table), NO_PARAMS,
+                       written ? &err : &dropping) &&
+            written)
+            return report(true, subject, "may create, write and drop tables");
+    }
+    error_put_hint(&err,
+                   "A target's login must be able to create, write and drop tables in its default schema. "
+                   "If this is only a source, set read_only = yes.");
+    return report_error(subject, &err);
+}
+
+static bool check_connection(const struct config *config, const struct connection_config *connection,
+                             struct arena *arena)
+{
+    const char *subject = arena_printf(arena, "connection %s", connection->name);
+    struct link link;
+    AUTO(db_close) struct db *db = NULL;
+    struct finding durability;
+    struct error err;
+
+    link_init(&link);
+    if (!dialect_connect(connection, connection->read_only ? ACCESS_READ : ACCESS_WRITE,
+                         config->net_timeout_ms, &link, &db, &err))
+        return report_error(subject, &err);
+    report(true, subject,
+           arena_printf(arena, "%s through %s%s", db->product, connection->odbc ? "ODBC" : "libpq",
+                        connection->read_only ? ", read-only" : ""));
+    if (connection->read_only)
+        return true;
+    bool durable = db->dialect->check_durability(db, arena, &durability, &err)
+                       ? report(durability.ok, subject, durability.text)
+                       : report_error(subject, &err);
+
+    return check_privileges(db, subject, arena) && durable;
+}
+
+int command_check(const struct invocation *invocation)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const struct config *config = invocation->config;
+    const struct connection_config *only;
+    struct error err;
+
+    if (invocation->argument) {
+        if (config_find_connection(config, invocation->argument, &only, &err))
+            return check_connection(config, only, &arena) ? EXIT_SUCCESS : EXIT_FAILURE;
+        print_error(&err);
+        return EXIT_USAGE;
+    }
+    bool ok = report(true, "configuration", config->path);
+
+    ok &= check_queue(config, &arena);
+    ok &= check_spool(config);
+    for (const struct connection_config *each = config->connections; each; each = each->next)
+        ok &= check_connection(config, each, &arena);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,138 @@
+/* A dry run: the same payload reader, plan and checks on values as a job, with nothing written. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "base/text.h"
+#include "commands.h"
+#include "dialect/sql.h"
+#include "log.h"
+#include "transfer/plan.h"
+#include "transfer/source.h"
+
+#define REFUSALS_SHOWN 10
+
+struct dry_run {
+    struct arena arena;
+    struct payload payload;
+    struct link links[2];
+    struct db *source_db, *target_db;
+    struct source source;
+    struct plan plan;
+    struct row_space fitted;
+    int64_t rows;
+    int64_t refused;
+};
+
+PRINTF(1, 2) static void say(const char *format, ...)
+{
+    va_list arguments;
+    char *text;
+
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) >= 0) {
+        puts(make_printable(text, true));
+        free(text);
+    }
+    va_end(arguments);
+}
+
+static bool read_payload(struct dry_run *run, const char *path, struct error *err)
+{
+    AUTO(buffer_free) struct buffer file = {0};
+
+    if (!file_read(strcmp(path, "-") == 0 ? "/dev/stdin" : path, PAYLOAD_SIZE_LIMIT, &file, err) ||
+        !text_check_saved(&file, err))
+        return false;
+    return payload_parse(arena_text(&run->arena, text_after_bom(file.data)), &run->arena, &run->payload, err);
+}
+
+static bool connect_both(struct dry_run *run, const struct config *config, struct error *err)
+{
+    const struct connection_config *source;
+    const struct connection_config *target;
+
+    link_init(&run->links[0]);
+    link_init(&run->links[1]);
+    return config_find_connection(config, run->payload.source.connection, &source, err) &&
+           config_find_target(config, run->payload.target.connection, &target, err) &&
+           dialect_connect(source, ACCESS_READ, config->net_timeout_ms, &run->links[0], &run->source_db,
+                           err) &&
+           dialect_connect(target, ACCESS_WRITE, config->net_timeout_ms, &run->links[1], &run->target_db,
+                           err);
+}
+
+static void show_plan(struct dry_run *run)
+{
+    const struct plan *plan = &run->plan;
+    const struct payload *payload = &run->payload;
+    struct arena *arena = &run->arena;
+
+    say("source:  %s on %s (%s)",
+        payload->source.query ? "a query" : table_name_show(&run->source.whole.name, arena),
+        payload->source.connection, run->source_db->product);
+    say("target:  %s on %s (%s)%s",
+        table_name_show(plan->target.width ? &plan->target.name : &payload->target.table, arena),
+        payload->target.connection, run->target_db->product, plan->target.width ? "" : ", to be created");
+    say("mode:    %s", mode_name(payload->mode));
+    if (plan->target.width)
+        say("key:     %s", plan->key.count ? sql_each(run->target_db, arena, &plan->key, "@", ", ") : "none");
+    say("\ncolumns:");
+    for (const struct route *route = plan->routes; route < plan->routes + plan->source->width; route++) {
+        const char *fate = route->target
+                               ? arena_printf(arena, "%s %s", route->target->name, route->target->declared)
+                           : route->left_out ? arena_printf(arena, "left out: %s", route->left_out)
+                                             : arena_printf(arena, "%s, to be created", route->name);
+
+        say("  %-40s -> %s%s", arena_printf(arena, "%s %s", route->source->name, route->source->declared),
+            fate, route->conversions ? ", converted where needed" : "");
+    }
+    for (size_t i = 0; i < plan->ddl.count; i++)
+        say("\n%s;", plan->ddl.names[i]);
+    say("%s", "");
+}
+
+static bool check_row(void *context, const struct value *row, size_t width, struct error *err)
+{
+    struct dry_run *run = context;
+
+    (void)width;
+    if (!plan_fit_row(&run->plan, ++run->rows, row, &run->fitted, err) && ++run->refused <= REFUSALS_SHOWN)
+        say("refused: %s\n  hint: %s", err->message, err->hint);
+    return true;
+}
+
+static bool dry_run(struct dry_run *run, const struct invocation *invocation, struct error *err)
+{
+    if (!read_payload(run, invocation->argument, err) || !connect_both(run, invocation->config, err) ||
+        !source_open(run->source_db, &run->payload, &run->arena, &run->source, err) ||
+        !plan_make(run->target_db, &run->payload, &run->source.selected, &run->arena, &run->plan, err))
+        return false;
+    show_plan(run);
+    row_space_init(&run->fitted, run->plan.columns.count);
+    if (!source_read(&run->source, (struct row_sink){check_row, run}, err))
+        return false;
+    say("%" PRId64 " rows, of which %" PRId64 " would be refused%s", run->rows, run->refused,
+        run->plan.ddl.count ? "; columns that do not exist yet are not checked" : "");
+    return run->refused <= run->payload.max_rejects ||
+           error_set(err, ERROR_VALUE, "the job would be abandoned: \"max_rejects\" is %" PRId64,
+                     run->payload.max_rejects);
+}
+
+int command_plan(const struct invocation *invocation)
+{
+    struct dry_run run = {0};
+    struct error err;
+    bool would_run = dry_run(&run, invocation, &err);
+
+    (void)fflush(stdout);
+    if (!would_run)
+        print_error(&err);
+    db_close(&run.source_db);
+    db_close(&run.target_db);
+    row_space_free(&run.fitted);
+    arena_free(&run.arena);
+    return would_run ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,61 @@
+#include <inttypes.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/system.h"
+#include "log.h"
+#include "queue/schema.h"
+#include "supervisor.h"
+
+static void stop_attempt(struct pool *pool, const json_t *order)
+{
+    for (struct worker *worker = pool->workers; worker < pool->workers + pool->count; worker++)
+        if (worker->claim && worker->job.id == member_integer(order, "job") &&
+            worker->job.claimed_us == member_integer(order, "claimed_us"))
+            pool_end_attempt(worker,
+                             member_flag(order, "lost") ? "the job was taken over"
+                                                        : "an operator abandoned the job",
+                             true);
+}
+
+static void on_maintained(void *context, json_t *reply)
+{
+    struct supervisor *supervisor = context;
+    struct error err;
+    const json_t *each;
+    size_t i;
+
+    if (!schema_check_not_newer(member_integer(reply, "schema"), &err)) {
+        supervisor_fail(supervisor, &err);
+        return;
+    }
+    json_array_foreach (json_object_get(reply, "reaped"), i, each)
+        log_event(LOG_WARNING, "job %" PRId64 " attempt %" PRId64 ": reaped, as %s",
+                  member_integer(each, "job"), member_integer(each, "attempt"), member_text(each, "error"));
+    json_array_foreach (json_object_get(reply, "stop"), i, each)
+        stop_attempt(&supervisor->pool, each);
+    /* The files were listed before their jobs were seen to be over, so a retry's newer generation is safe. */
+    json_array_foreach (json_object_get(reply, "dead_spools"), i, each)
+        spool_store_remove(&supervisor->store, member_text(each, "batch_id"),
+                           member_integer(each, "generation"));
+    sd_notifyf(0, "WATCHDOG=1\nSTATUS=%zu of %zu workers busy", pool_busy(&supervisor->pool),
+               supervisor->pool.count);
+    supervisor_advance(supervisor);
+}
+
+void maintenance_run(struct supervisor *supervisor)
+{
+    const struct pool *pool = &supervisor->pool;
+    json_t *running = json_copy(supervisor->reports);
+
+    for (const struct worker *worker = pool->workers; worker < pool->workers + pool->count; worker++)
+        if (worker->claim && !job_is_sweep(&worker->job))
+            json_array_append_new(running, pool_progress(worker));
+    json_array_extend(running, supervisor->deferred);
+
+    json_auto_t *request =
+        json_pack("{s:o, s:b, s:o}", "running", running, "may_reap", clock_ms() >= supervisor->may_reap_ms,
+                  "spools", spool_store_list(&supervisor->store));
+
+    supervisor->tick_due = false;
+    queue_client_call(supervisor->queue, "maintain", supervisor->settings, request, on_maintained);
+}

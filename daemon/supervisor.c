@@ -1,0 +1,229 @@
+#include "supervisor.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "base/text.h"
+#include "commands.h"
+#include "log.h"
+#include "timer.h"
+
+/* Stopping: running jobs get this long to finish, and then the queue as long to hear of the rest. */
+#define STOP_GRACE_MS 5000
+/* After the queue's own outage every lease has lapsed. The other daemons get this long to come back. */
+#define REAP_GRACE_MS 2000
+
+static bool has_unreported_work(const struct supervisor *supervisor)
+{
+    return pool_busy(&supervisor->pool) || json_array_size(supervisor->reports) ||
+           json_array_size(supervisor->sending) || json_array_size(supervisor->deferred);
+}
+
+static void on_signed_off(void *context, json_t *reply)
+{
+    (void)reply;
+    event_base_loopbreak(((struct supervisor *)context)->base);
+}
+
+void supervisor_advance(struct supervisor *supervisor)
+{
+    bool leaving = supervisor->stage != RUNNING && !has_unreported_work(supervisor);
+
+    if (leaving && !supervisor->registered)
+        event_base_loopbreak(supervisor->base);
+    if (!supervisor->registered || !queue_client_ready(supervisor->queue))
+        return;
+    if (supervisor->tick_due)
+        maintenance_run(supervisor);
+    else if (dispatch_is_due(supervisor))
+        dispatch_exchange(supervisor);
+    else if (leaving)
+        queue_client_call(supervisor->queue, "sign_off", supervisor->settings, NULL, on_signed_off);
+}
+
+void supervisor_fail(struct supervisor *supervisor, const struct error *err)
+{
+    log_error(LOG_ERR, err);
+    supervisor->exit_status = EXIT_CONFIG;
+    event_base_loopbreak(supervisor->base);
+}
+
+static void on_tick(evutil_socket_t unused, short what, void *context)
+{
+    struct supervisor *supervisor = context;
+
+    (void)unused, (void)what;
+    pool_refill(&supervisor->pool);
+    dispatch_resend(supervisor, supervisor->deferred);
+    supervisor->tick_due = supervisor->claim_due = supervisor->sweep_due = true;
+    supervisor_advance(supervisor);
+}
+
+static void on_notify(void *context)
+{
+    struct supervisor *supervisor = context;
+
+    supervisor->claim_due = true;
+    supervisor_advance(supervisor);
+}
+
+static void on_wake(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    on_notify(context);
+}
+
+static void on_registered(void *context, json_t *reply)
+{
+    struct supervisor *supervisor = context;
+    const char *queue_id = member_text(reply, "queue_id");
+
+    if (!supervisor->store.queue_id || strcmp(supervisor->store.queue_id, queue_id) != 0)
+        supervisor->store.queue_id = arena_text(&supervisor->arena, queue_id);
+    supervisor->registered = true;
+    supervisor->may_reap_ms = *supervisor->last_loss ? clock_ms() + REAP_GRACE_MS : 0;
+    log_event(LOG_INFO, "ready: daemon %s, with %zu workers", member_text(supervisor->settings, "name"),
+              supervisor->pool.count);
+    sd_notify(0, "READY=1\nSTATUS=ready");
+    *supervisor->last_loss = '\0';
+    on_tick(-1, 0, supervisor);
+}
+
+static void on_connect(void *context)
+{
+    struct supervisor *supervisor = context;
+
+    queue_client_call(supervisor->queue, "register", supervisor->settings, NULL, on_registered);
+}
+
+/* Running attempts carry on. Their reports wait, and sending one twice does no harm. */
+static void on_loss(void *context, const struct error *err, bool fatal)
+{
+    struct supervisor *supervisor = context;
+
+    supervisor->registered = false;
+    dispatch_resend(supervisor, supervisor->sending);
+    if (fatal) {
+        supervisor_fail(supervisor, err);
+        return;
+    }
+    if (strncmp(supervisor->last_loss, err->message, sizeof(supervisor->last_loss) - 1) != 0)
+        log_event(LOG_WARNING, "%s; will keep trying", err->message);
+    text_copy(supervisor->last_loss, sizeof(supervisor->last_loss), err->message);
+    sd_notify(0, "READY=1\nWATCHDOG=1\nSTATUS=waiting for the queue's database");
+    supervisor_advance(supervisor);
+}
+
+static void on_stop(evutil_socket_t signal, short what, void *context)
+{
+    struct supervisor *supervisor = context;
+    struct pool *pool = &supervisor->pool;
+
+    (void)signal, (void)what;
+    if (supervisor->stage == RUNNING) {
+        log_event(LOG_INFO, "stopping, with %zu jobs running", pool_busy(pool));
+        sd_notify(0, "STOPPING=1");
+        supervisor->stage = DRAINING;
+    } else if (supervisor->stage == DRAINING) {
+        for (size_t i = 0; i < pool->count; i++)
+            if (pool->workers[i].claim)
+                pool_end_attempt(&pool->workers[i], "the daemon was stopped", true);
+        supervisor->stage = HANDING_BACK;
+    } else {
+        log_event(LOG_WARNING, "could not hand every job back; the next daemon will reap them");
+        event_base_loopbreak(supervisor->base);
+    }
+    timer_start(supervisor->stop_timer, STOP_GRACE_MS);
+    supervisor_advance(supervisor);
+}
+
+static json_t *interval_of(int64_t ms)
+{
+    return json_sprintf("%" PRId64 ".%03" PRId64 " seconds", ms / 1000, ms % 1000);
+}
+
+static json_t *make_settings(const struct config *config, struct arena *arena)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    char directory[PATH_MAX];
+    json_t *roles = json_array();
+    json_t *targets = json_array();
+
+    gethostname(host, sizeof(host) - 1);
+    char *store = arena_printf(arena, "%s:%s", host,
+                               realpath(config->spool_dir, directory) ? directory : config->spool_dir);
+
+    utf8_repair(store);
+    for (const struct connection_config *each = config->connections; each; each = each->next) {
+        for (size_t i = 0; i < each->roles.count; i++)
+            json_array_append_new(roles, json_string(each->roles.names[i]));
+        if (!each->read_only)
+            json_array_append_new(targets, json_string(each->name));
+    }
+    return json_pack("{s:o, s:s, s:s, s:o, s:o, s:o, s:o, s:o}", "name",
+                     json_sprintf("%s:%d:%.6s", host, getpid(), random_token(arena)), "version",
+                     WAYBILL_VERSION, "spool_store", store, "lease", interval_of(config->lease_ms),
+                     "retry_delay", interval_of(config->retry_delay_ms), "archive_after",
+                     interval_of(config->archive_after_ms), "roles", roles, "targets", targets);
+}
+
+static void run_loop(struct supervisor *supervisor)
+{
+    struct event_base *base = supervisor->base;
+    struct event *events[] = {
+        event_new(base, -1, EV_PERSIST, on_tick, supervisor),
+        evsignal_new(base, SIGTERM, on_stop, supervisor),
+        evsignal_new(base, SIGINT, on_stop, supervisor),
+        supervisor->wake = evtimer_new(base, on_wake, supervisor),
+        supervisor->stop_timer = evtimer_new(base, on_stop, supervisor),
+    };
+
+    timer_start(events[0], MIN(supervisor->config->lease_ms / 4, 1000));
+    event_add(events[1], NULL);
+    event_add(events[2], NULL);
+    pool_start(&supervisor->pool, base, supervisor->config);
+    supervisor->queue = queue_client_new(base, supervisor->config,
+                                         (struct queue_handlers){supervisor, on_connect, on_loss, on_notify});
+    event_base_dispatch(base);
+    pool_close(&supervisor->pool);
+    for (size_t i = 0; i < COUNT(events); i++)
+        event_free(events[i]);
+}
+
+int command_run(const struct invocation *invocation)
+{
+    struct supervisor supervisor = {
+        .config = invocation->config,
+        .store = {invocation->config->spool_dir, NULL},
+        .pool = {.owner = &supervisor, .on_progress = dispatch_on_progress, .on_report = dispatch_on_report},
+    };
+    json_t **lists[] = {&supervisor.reports, &supervisor.sending, &supervisor.deferred, &supervisor.reached};
+    struct error err;
+
+    if (!spool_store_prepare(&supervisor.store, &err)) {
+        log_error(LOG_ERR, &err);
+        return EXIT_CONFIG;
+    }
+    for (size_t i = 0; i < COUNT(lists); i++)
+        *lists[i] = json_array();
+    supervisor.proven = json_object();
+    supervisor.settings = make_settings(supervisor.config, &supervisor.arena);
+    supervisor.base = event_base_new();
+    run_loop(&supervisor);
+    log_event(LOG_INFO, "stopped");
+    if (!queue_client_free(supervisor.queue))
+        _exit(supervisor.exit_status);
+    event_base_free(supervisor.base);
+    for (size_t i = 0; i < COUNT(lists); i++)
+        json_decref(*lists[i]);
+    json_decref(supervisor.proven);
+    json_decref(supervisor.settings);
+    arena_free(&supervisor.arena);
+    return supervisor.exit_status;
+}

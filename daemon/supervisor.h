@@ -1,0 +1,56 @@
+/* The daemon's one event loop: it claims and finishes jobs, keeps the lease and talks to systemd. */
+#pragma once
+
+#include "batch/spool.h"
+#include "pool.h"
+#include "queue_client.h"
+
+struct supervisor {
+    const struct config *config;
+    struct arena arena;
+    struct event_base *base;
+    struct queue_client *queue;
+    struct pool pool;
+    json_t *settings; /* the first argument of every call to the queue */
+    struct spool_store store;
+    int exit_status;
+
+    bool registered;
+    int64_t may_reap_ms;
+    char last_loss[256];
+
+    /* dispatch.c */
+    json_t *reports;  /* to be sent */
+    json_t *sending;  /* in the call that is in flight */
+    json_t *deferred; /* until the next tick */
+    json_t *reached;  /* connections whose outage is to be ended */
+    json_t *proven;   /* connections that were up when last tried, as keys */
+    bool claim_due;
+    bool sweep_due;
+    struct event *wake;
+
+    /* maintenance.c */
+    bool tick_due;
+
+    enum {
+        RUNNING,
+        DRAINING,
+        HANDING_BACK,
+    } stage;
+    struct event *stop_timer;
+};
+
+/* Makes whichever call to the queue is most urgent, if it is free. */
+void supervisor_advance(struct supervisor *supervisor);
+void supervisor_fail(struct supervisor *supervisor, const struct error *err);
+
+/* dispatch.c: reports go out and claims come in. */
+bool dispatch_is_due(const struct supervisor *supervisor);
+void dispatch_exchange(struct supervisor *supervisor);
+/* Takes back the reports of a call that was lost, or that the queue deferred. */
+void dispatch_resend(struct supervisor *supervisor, json_t *reports);
+void dispatch_on_progress(void *supervisor, const json_t *progress);
+void dispatch_on_report(void *supervisor, json_t *report);
+
+/* maintenance.c: the lease, the reaper and the spool directory. */
+void maintenance_run(struct supervisor *supervisor);

@@ -1,0 +1,54 @@
+/* The INI configuration file. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define CONFIG_SIZE_LIMIT MIB
+
+struct name_list {
+    const char **names;
+    size_t count;
+};
+
+struct connection_config {
+    const char *name; /* lower case */
+    const char *odbc;
+    const char *postgresql;
+    const char *dialect;
+    const char *password_file;
+    struct name_list roles;
+    bool read_only;
+    int line;
+    struct connection_config *next;
+};
+
+struct config {
+    struct arena arena;
+    const char *path;
+    const char *text; /* as read, for handing to workers */
+    const char *database;
+    const char *spool_dir;
+    int64_t workers;
+    int64_t lease_ms;
+    int64_t retry_delay_ms;
+    int64_t net_timeout_ms;
+    int64_t archive_after_ms;
+    struct connection_config *connections;
+};
+
+bool config_load(const char *path, struct config *config, struct error *err);
+/* `path` is only for messages. */
+bool config_parse(const char *path, const char *text, struct config *config, struct error *err);
+void config_free(struct config *config);
+
+/* Ignores letter case. Fails with ERROR_NO_CONNECTION. */
+bool config_find_connection(const struct config *config, const char *name,
+                            const struct connection_config **found, struct error *err);
+/* The same, but also fails if it is read-only. */
+bool config_find_target(const struct config *config, const char *name, const struct connection_config **found,
+                        struct error *err);
+/* NULL if the connection has no `password_file`. */
+bool config_read_password(const struct connection_config *connection, struct arena *arena,
+                          const char **password, struct error *err);

@@ -1,0 +1,409 @@
+#include "batch/spool.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "base/system.h"
+#include "batch/row.h"
+#include "batch/spool_name.h"
+
+/* Chunks start small, so that the loader starts early. Sent as text, a full one stays within 4 MiB. */
+#define FIRST_CHUNK_SIZE (256 * KIB)
+#define CHUNK_SIZE (1920 * KIB)
+#define ROW_SIZE_LIMIT (1000 * MIB)
+
+enum record_kind {
+    RECORD_HEADER = 0x48534257,   /* "WBSH" */
+    RECORD_CHUNK = 0x43534257,    /* "WBSC" */
+    RECORD_MANIFEST = 0x4d534257, /* "WBSM" */
+};
+
+/* Little-endian on disk, before each record's bytes. */
+struct record {
+    uint32_t kind;
+    uint32_t format;
+    uint32_t rows;
+    uint32_t size;
+    uint64_t checksum;
+};
+
+struct spool {
+    struct arena arena;
+    struct spool_header header;
+    const char *directory, *open_path, *sealed_path;
+    int file;
+
+    /* The writer's own. */
+    struct buffer pending;
+    int64_t pending_rows;
+    size_t chunk_size;
+    int64_t end;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct buffer chunks;
+    struct spool_totals totals;
+    atomic_bool failed;
+    struct error failure;
+};
+
+static struct spool *spool_new(void)
+{
+    struct spool *spool = memory_new(sizeof(*spool));
+
+    spool->file = -1;
+    pthread_mutex_init(&spool->lock, NULL);
+    pthread_cond_init(&spool->changed, NULL);
+    return spool;
+}
+
+void spool_close(struct spool **spool)
+{
+    struct spool *closing = *spool;
+
+    if (!closing)
+        return;
+    if (closing->open_path && !closing->totals.sealed)
+        unlink(closing->open_path);
+    file_close(&closing->file);
+    pthread_cond_destroy(&closing->changed);
+    pthread_mutex_destroy(&closing->lock);
+    buffer_free(&closing->chunks);
+    buffer_free(&closing->pending);
+    arena_free(&closing->arena);
+    free(closing);
+    *spool = NULL;
+}
+
+void spool_unlink(const struct spool *spool)
+{
+    unlink(spool->sealed_path);
+}
+
+static bool could_not_write(const struct spool *spool, struct error *err)
+{
+    error_put_errno(err, "could not write the spool in \"%s\"", spool->directory);
+    return error_hint(err, "The spool needs about as much free space as the batch's rows take.");
+}
+
+static bool write_all(struct spool *spool, const void *bytes, size_t size, struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = pwrite(spool->file, (const char *)bytes + done, size - done, spool->end);
+
+        if (written < 0 && errno != EINTR)
+            return could_not_write(spool, err);
+        done += (size_t)MAX(written, 0);
+        spool->end += MAX(written, 0);
+    }
+    return true;
+}
+
+/* Seeding with the row count makes the checksum cover it. */
+static uint64_t checksum_of(const char *bytes, size_t size, int64_t rows)
+{
+    return XXH3_64bits_withSeed(bytes, size, (uint64_t)rows);
+}
+
+static bool write_record(struct spool *spool, enum record_kind kind, const char *bytes, struct chunk *place,
+                         struct error *err)
+{
+    place->checksum = checksum_of(bytes, place->size, place->rows);
+    place->offset = spool->end + (int64_t)sizeof(struct record);
+
+    const struct record record = {htole32(kind), htole32(SPOOL_FORMAT), htole32((uint32_t)place->rows),
+                                  htole32((uint32_t)place->size), htole64(place->checksum)};
+
+    return write_all(spool, &record, sizeof(record), err) && write_all(spool, bytes, place->size, err);
+}
+
+static bool write_json(struct spool *spool, enum record_kind kind, const json_t *json, struct error *err)
+{
+    char *text = json_dumps(json, JSON_COMPACT);
+    bool written = write_record(spool, kind, text, &(struct chunk){.size = strlen(text)}, err);
+
+    free(text);
+    return written;
+}
+
+static void publish_chunk(struct spool *spool, struct chunk chunk)
+{
+    struct spool_totals *totals = &spool->totals;
+
+    pthread_mutex_lock(&spool->lock);
+    chunk.number = ++totals->chunks;
+    chunk.first_row = totals->rows + 1;
+    totals->rows += chunk.rows;
+    totals->bytes += (int64_t)chunk.size;
+    totals->digest =
+        XXH3_64bits_withSeed(&(uint64_t){htole64(chunk.checksum)}, sizeof(uint64_t), totals->digest);
+    buffer_add(&spool->chunks, &chunk, sizeof(chunk));
+    pthread_cond_broadcast(&spool->changed);
+    pthread_mutex_unlock(&spool->lock);
+}
+
+static bool flush_chunk(struct spool *spool, struct error *err)
+{
+    struct chunk chunk = {.rows = spool->pending_rows, .size = spool->pending.size};
+
+    if (!write_record(spool, RECORD_CHUNK, spool->pending.data, &chunk, err))
+        return false;
+    publish_chunk(spool, chunk);
+    /* Starts the disk now, so that sealing has little left to wait for. */
+    sync_file_range(spool->file, chunk.offset, (off_t)chunk.size, SYNC_FILE_RANGE_WRITE);
+    if (spool->pending.capacity > 4 * CHUNK_SIZE)
+        buffer_free(&spool->pending);
+    spool->pending.size = 0;
+    spool->pending_rows = 0;
+    spool->chunk_size = MIN(2 * spool->chunk_size, CHUNK_SIZE);
+    return true;
+}
+
+static bool header_from_json(struct spool *spool, const json_t *json)
+{
+    spool->header.generation = member_integer(json, "generation");
+    spool->header.started_us = member_integer(json, "started_us");
+    return table_from_json(json_object_get(json, "source"), &spool->arena, &spool->header.source);
+}
+
+bool spool_create(const struct spool_store *store, const char *batch_id, const struct spool_header *header,
+                  struct spool **spool, struct error *err)
+{
+    AUTO(spool_close) struct spool *fresh = spool_new();
+    json_auto_t *json =
+        json_pack("{s:I, s:I, s:o}", "generation", (json_int_t)header->generation, "started_us",
+                  (json_int_t)header->started_us, "source", table_to_json(&header->source));
+
+    /* Read back from the JSON, so that a first attempt sees just what a retry would. */
+    if (!header_from_json(fresh, json) || fresh->header.source.width != header->source.width)
+        return error_set(err, ERROR_NO_COLUMN, "the source has no columns, or one whose name is not UTF-8");
+    fresh->directory = arena_text(&fresh->arena, store->directory);
+    fresh->open_path = spool_path(store, batch_id, header->generation, false, &fresh->arena);
+    fresh->sealed_path = spool_path(store, batch_id, header->generation, true, &fresh->arena);
+    fresh->chunk_size = FIRST_CHUNK_SIZE;
+    unlink(fresh->open_path);
+    fresh->file = open(fresh->open_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fresh->file < 0)
+        return could_not_write(fresh, err);
+    if (!write_json(fresh, RECORD_HEADER, json, err))
+        return false;
+    *spool = fresh;
+    fresh = NULL;
+    return true;
+}
+
+static bool measure_row(const struct spool *spool, const struct value *row, size_t width, size_t *size,
+                        struct error *err)
+{
+    *size = 0;
+    for (size_t i = 0; i < width; i++) {
+        size_t bytes = value_has_bytes(&row[i]) ? row[i].size : 0;
+
+        *size += bytes;
+        if (bytes > VALUE_SIZE_LIMIT || *size > ROW_SIZE_LIMIT) {
+            error_put(err, ERROR_VALUE, "column \"%s\", row %" PRId64 ": %zu bytes are over the limit",
+                      spool->header.source.columns[i].name, spool->totals.rows + spool->pending_rows + 1,
+                      bytes);
+            return error_hint(err, "A value may have %zu MiB and a row %zu MiB. Leave this one out.",
+                              VALUE_SIZE_LIMIT / MIB, ROW_SIZE_LIMIT / MIB);
+        }
+    }
+    return true;
+}
+
+bool spool_take_row(void *context, const struct value *row, size_t width, struct error *err)
+{
+    struct spool *spool = context;
+    size_t size;
+
+    if (atomic_load(&spool->failed)) {
+        *err = spool->failure;
+        return false;
+    }
+    if (!measure_row(spool, row, width, &size, err))
+        return false;
+    if (spool->pending_rows && spool->pending.size + size > spool->chunk_size && !flush_chunk(spool, err))
+        return false;
+    row_encode(&spool->pending, row, width);
+    spool->pending_rows++;
+    return true;
+}
+
+static json_t *manifest_of(const struct spool *spool, const struct spool_totals *totals)
+{
+    json_t *columns = json_array();
+
+    for (size_t i = 0; i < spool->header.source.width; i++) {
+        const struct column *column = &spool->header.source.columns[i];
+
+        json_array_append_new(columns,
+                              json_pack("{s:s, s:s}", "name", column->name, "type", column->declared));
+    }
+    return json_pack("{s:I, s:I, s:I, s:I, s:o, s:o}", "generation", (json_int_t)spool->header.generation,
+                     "rows", (json_int_t)totals->rows, "chunks", (json_int_t)totals->chunks, "bytes",
+                     (json_int_t)totals->bytes, "digest", json_sprintf("%016" PRIx64, totals->digest),
+                     "columns", columns);
+}
+
+json_t *spool_manifest(struct spool *spool)
+{
+    struct spool_totals totals = spool_totals(spool);
+
+    return totals.sealed ? manifest_of(spool, &totals) : NULL;
+}
+
+bool spool_seal(struct spool *spool, struct error *err)
+{
+    if (spool->pending_rows && !flush_chunk(spool, err))
+        return false;
+    buffer_free(&spool->pending);
+
+    json_auto_t *manifest = manifest_of(spool, &spool->totals);
+    AUTO(file_close) int directory = open(spool->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (!write_json(spool, RECORD_MANIFEST, manifest, err))
+        return false;
+    if (fdatasync(spool->file) != 0 || rename(spool->open_path, spool->sealed_path) != 0 ||
+        fsync(directory) != 0)
+        return could_not_write(spool, err);
+    pthread_mutex_lock(&spool->lock);
+    spool->totals.sealed = true;
+    pthread_cond_broadcast(&spool->changed);
+    pthread_mutex_unlock(&spool->lock);
+    return true;
+}
+
+void spool_fail(struct spool *spool, const struct error *why)
+{
+    pthread_mutex_lock(&spool->lock);
+    if (!spool->failed && !spool->totals.sealed) {
+        spool->failure = *why;
+        spool->failed = true;
+    }
+    pthread_cond_broadcast(&spool->changed);
+    pthread_mutex_unlock(&spool->lock);
+}
+
+const struct spool_header *spool_header(const struct spool *spool)
+{
+    return &spool->header;
+}
+
+struct spool_totals spool_totals(struct spool *spool)
+{
+    pthread_mutex_lock(&spool->lock);
+    struct spool_totals totals = spool->totals;
+
+    pthread_mutex_unlock(&spool->lock);
+    return totals;
+}
+
+enum spool_wait spool_await(struct spool *spool, int64_t number, int64_t deadline_ms, struct chunk *chunk,
+                            struct error *err)
+{
+    const struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
+    enum spool_wait outcome = SPOOL_LATE;
+
+    pthread_mutex_lock(&spool->lock);
+    while (!spool->failed && !spool->totals.sealed && number > spool->totals.chunks &&
+           pthread_cond_clockwait(&spool->changed, &spool->lock, CLOCK_MONOTONIC, &deadline) == 0)
+        continue;
+    if (spool->failed) {
+        *err = spool->failure;
+        outcome = SPOOL_FAILED;
+    } else if (number <= spool->totals.chunks) {
+        memcpy(chunk, spool->chunks.data + (size_t)(number - 1) * sizeof(*chunk), sizeof(*chunk));
+        outcome = SPOOL_CHUNK;
+    } else if (spool->totals.sealed) {
+        outcome = SPOOL_END;
+    }
+    pthread_mutex_unlock(&spool->lock);
+    return outcome;
+}
+
+bool spool_read(const struct spool *spool, const struct chunk *chunk, struct buffer *data, struct error *err)
+{
+    data->size = 0;
+    if (pread(spool->file, buffer_reserve(data, chunk->size), chunk->size, chunk->offset) !=
+            (ssize_t)chunk->size ||
+        checksum_of(data->data, chunk->size, chunk->rows) != chunk->checksum) {
+        error_put(err, ERROR_SPOOL, "chunk %" PRId64 " of the spool is damaged", chunk->number);
+        return error_hint(err, "The batch will be extracted again. Check the disk that holds \"%s\".",
+                          spool->directory);
+    }
+    data->size = chunk->size;
+    return true;
+}
+
+/* Reads where the next record lies, and returns its kind, or 0. */
+static uint32_t next_record(struct spool *spool, int64_t file_size, struct chunk *place)
+{
+    struct record record;
+
+    if (pread(spool->file, &record, sizeof(record), spool->end) != sizeof(record) ||
+        le32toh(record.format) != SPOOL_FORMAT)
+        return 0;
+    *place = (struct chunk){.rows = le32toh(record.rows),
+                            .checksum = le64toh(record.checksum),
+                            .offset = spool->end + (int64_t)sizeof(record),
+                            .size = le32toh(record.size)};
+    spool->end = place->offset + (int64_t)place->size;
+    return spool->end <= file_size ? le32toh(record.kind) : 0;
+}
+
+static json_t *read_json(const struct spool *spool, const struct chunk *place)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+    struct error ignored;
+
+    return spool_read(spool, place, &text, &ignored) ? json_loadb(text.data, text.size, 0, NULL) : NULL;
+}
+
+/* Checks the outline against the manifest. Each chunk's bytes are checked when they are read. */
+static bool read_outline(struct spool *spool)
+{
+    struct stat status;
+    struct chunk place;
+    uint32_t kind;
+
+    if (fstat(spool->file, &status) != 0 || next_record(spool, status.st_size, &place) != RECORD_HEADER)
+        return false;
+    json_auto_t *header = read_json(spool, &place);
+
+    if (!header_from_json(spool, header))
+        return false;
+    while ((kind = next_record(spool, status.st_size, &place)) == RECORD_CHUNK)
+        publish_chunk(spool, place);
+    json_auto_t *stored = kind == RECORD_MANIFEST ? read_json(spool, &place) : NULL;
+    json_auto_t *found = manifest_of(spool, &spool->totals);
+
+    spool->totals.sealed = json_equal(stored, found);
+    return spool->totals.sealed;
+}
+
+struct spool *spool_find(const struct spool_store *store, const char *batch_id, int64_t oldest_generation)
+{
+    struct spool *spool = spool_new();
+
+    for (const struct spool_file *file = spool_files(store, batch_id, &spool->arena); file; file = file->next)
+        if (file->sealed && file->generation >= oldest_generation) {
+            oldest_generation = file->generation;
+            spool->sealed_path = file->path;
+        }
+    spool->directory = arena_text(&spool->arena, store->directory);
+    if (!spool->sealed_path || (spool->file = open(spool->sealed_path, O_RDONLY | O_CLOEXEC)) < 0 ||
+        !read_outline(spool))
+        spool_close(&spool);
+    return spool;
+}

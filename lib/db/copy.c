@@ -1,0 +1,171 @@
+#include "db/copy.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "db/pq.h"
+
+#define SEND_SIZE (128 * KIB)
+
+/* The signature, then empty flags and an empty extension. */
+static const char header[19] = "PGCOPY\n\377\r\n";
+static const char trailer[2] = {'\377', '\377'};
+
+struct copy_loader {
+    struct loader loader;
+    struct db *db;
+    struct column_list columns;
+    struct buffer pending;
+    bool binary;
+    bool open;
+};
+
+/* Only the command's own result says whether a COPY is complete. */
+static bool read_outcome(struct db *db, int64_t *rows, struct error *err)
+{
+    AUTO(pq_clear) PGresult *result = PQgetResult(pq_connection(db));
+    ExecStatusType status = PQresultStatus(result);
+    bool succeeded = status == PGRES_COMMAND_OK || pq_fail(db, result, err);
+
+    *rows = strtoll(PQcmdTuples(result), NULL, 10);
+    if (status == PGRES_COPY_IN || status == PGRES_COPY_OUT)
+        link_cut(db->link);
+    else
+        for (PGresult *rest; (rest = PQgetResult(pq_connection(db)));)
+            PQclear(rest);
+    return succeeded;
+}
+
+static bool receive_rows(struct db *db, const struct column_list *columns, struct row_sink sink,
+                         struct error *err)
+{
+    AUTO(row_space_free) struct row_space row = {0};
+    size_t skip = sizeof(header);
+    int64_t received = 0;
+    int64_t sent;
+    char *message;
+
+    row_space_init(&row, columns->count);
+    for (int size; (size = PQgetCopyData(pq_connection(db), &message, 0)) > 0; skip = 0) {
+        size_t left = (size_t)size - MIN(skip, (size_t)size);
+        bool taken = true;
+
+        if (left != sizeof(trailer) || memcmp(message + skip, trailer, left) != 0) {
+            taken =
+                copy_decode_binary(message + skip, left, columns, &row)
+                    ? sink.take(sink.context, row.values, row.width, err)
+                    : error_set(err, ERROR_DATABASE, "the server sent a row that does not match its columns");
+            received++;
+        }
+        PQfreemem(message);
+        link_count_row(db->link);
+        if (!taken) {
+            link_cut(db->link);
+            return false;
+        }
+    }
+    if (!read_outcome(db, &sent, err))
+        return false;
+    return sent == received ||
+           error_set(err, ERROR_LINK, "the server sent %" PRId64 " rows, but %" PRId64 " arrived", sent,
+                     received);
+}
+
+bool copy_read(struct db *db, const char *select, const struct column_list *columns, struct row_sink sink,
+               struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const char *sql = arena_printf(&arena, "COPY (%s) TO STDOUT (FORMAT binary)", select);
+
+    if (!db_run(db, &(struct statement){.sql = sql, .verbatim = true}, err))
+        return false;
+    link_enter(db->link);
+    bool complete = receive_rows(db, columns, sink, err);
+
+    link_leave(db->link);
+    return complete;
+}
+
+static bool send_pending(struct copy_loader *copy, struct error *err)
+{
+    PGconn *connection = pq_connection(copy->db);
+    bool sent = true;
+
+    link_enter(copy->db->link);
+    for (size_t at = 0; sent && at < copy->pending.size; at += 2 * SEND_SIZE)
+        sent = PQputCopyData(connection, copy->pending.data + at,
+                             (int)MIN(copy->pending.size - at, 2 * SEND_SIZE)) == 1;
+    link_leave(copy->db->link);
+    copy->pending.size = 0;
+    if (sent)
+        return true;
+    link_cut(copy->db->link);
+    return pq_fail(copy->db, NULL, err);
+}
+
+static bool copy_add(struct loader *loader, const struct value *row, struct error *err)
+{
+    struct copy_loader *copy = (struct copy_loader *)loader;
+
+    if (copy->binary)
+        copy_encode_binary(&copy->pending, &copy->columns, row);
+    else
+        copy_encode_text(&copy->pending, row, copy->columns.count);
+    return copy->pending.size < SEND_SIZE || send_pending(copy, err);
+}
+
+static bool end_copy(struct copy_loader *copy, const char *refusal, struct error *err)
+{
+    int64_t rows;
+
+    copy->open = false;
+    link_enter(copy->db->link);
+    PQputCopyEnd(pq_connection(copy->db), refusal);
+    bool succeeded = read_outcome(copy->db, &rows, err);
+
+    link_leave(copy->db->link);
+    return succeeded;
+}
+
+static bool copy_finish(struct loader *loader, struct error *err)
+{
+    struct copy_loader *copy = (struct copy_loader *)loader;
+
+    if (copy->binary)
+        buffer_add(&copy->pending, trailer, sizeof(trailer));
+    return send_pending(copy, err) && end_copy(copy, NULL, err);
+}
+
+static void copy_free(struct loader *loader)
+{
+    struct copy_loader *copy = (struct copy_loader *)loader;
+    struct error expected;
+
+    if (copy->open && !copy->db->link->cut)
+        end_copy(copy, "the load was called off", &expected);
+    buffer_free(&copy->pending);
+    free(copy);
+}
+
+bool copy_open_loader(struct db *db, const char *destination, const struct column_list *columns,
+                      struct loader **loader, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    bool binary = true;
+
+    for (size_t i = 0; i < columns->count; i++)
+        binary &= columns->items[i]->type.wire != WIRE_NONE;
+    if (!db_execute(
+            db, arena_printf(&arena, "COPY %s FROM STDIN%s", destination, binary ? " (FORMAT binary)" : ""),
+            NO_PARAMS, err))
+        return false;
+    struct copy_loader *copy = memory_new(sizeof(*copy));
+
+    *copy = (struct copy_loader){
+        {copy_add, copy_finish, copy_free}, db, *columns, .binary = binary, .open = true};
+    if (binary)
+        buffer_add(&copy->pending, header, sizeof(header));
+    *loader = &copy->loader;
+    return true;
+}

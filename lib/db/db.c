@@ -1,0 +1,135 @@
+#include "db/db.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "base/text.h"
+
+struct collector {
+    struct arena *arena;
+    struct buffer cells;
+    struct rows *rows;
+};
+
+void loader_free(struct loader **loader)
+{
+    if (*loader)
+        (*loader)->free(*loader);
+    *loader = NULL;
+}
+
+void db_close(struct db **db)
+{
+    if (!*db)
+        return;
+    struct link *link = (*db)->link;
+
+    link_enter(link);
+    (*db)->driver->close(*db);
+    link_leave(link);
+    link_detach(link);
+    *db = NULL;
+}
+
+bool db_run(struct db *db, struct statement *statement, struct error *err)
+{
+    if (db->link->cut)
+        return error_set(err, ERROR_LINK, "the connection was lost");
+    statement->affected = 0;
+    link_enter(db->link);
+    bool succeeded = db->driver->run(db, statement, err);
+
+    link_leave(db->link);
+    return succeeded;
+}
+
+bool db_execute(struct db *db, const char *sql, struct params params, struct error *err)
+{
+    return db_run(db, &(struct statement){.sql = sql, .params = params}, err);
+}
+
+bool db_change(struct db *db, const char *sql, struct params params, int64_t *affected, struct error *err)
+{
+    struct statement statement = {.sql = sql, .params = params};
+    bool succeeded = db_run(db, &statement, err);
+
+    *affected = statement.affected;
+    return succeeded;
+}
+
+static bool collect_row(void *context, const struct value *row, size_t width, struct error *err)
+{
+    struct collector *collector = context;
+
+    (void)err;
+    for (size_t i = 0; i < width; i++) {
+        const char *cell =
+            row[i].form == VALUE_NULL ? NULL : arena_slice(collector->arena, row[i].bytes, row[i].size);
+
+        buffer_add(&collector->cells, &cell, sizeof(cell));
+    }
+    collector->rows->width = width;
+    collector->rows->count++;
+    return true;
+}
+
+bool db_collect(struct db *db, struct arena *arena, struct statement *statement, struct rows *rows,
+                struct error *err)
+{
+    struct collector collector = {.arena = arena, .rows = rows};
+
+    *rows = (struct rows){0};
+    statement->sink = (struct row_sink){collect_row, &collector};
+    bool succeeded = db_run(db, statement, err);
+
+    statement->sink = (struct row_sink){0};
+    rows->cells = (const char **)arena_slice(arena, collector.cells.data, collector.cells.size);
+    buffer_free(&collector.cells);
+    return succeeded;
+}
+
+bool db_select(struct db *db, struct arena *arena, const char *sql, struct params params, struct rows *rows,
+               struct error *err)
+{
+    return db_collect(db, arena, &(struct statement){.sql = sql, .params = params}, rows, err);
+}
+
+void db_rollback(struct db *db)
+{
+    struct error err;
+
+    if (!db_execute(db, "ROLLBACK", NO_PARAMS, &err))
+        link_cut(db->link);
+}
+
+const char *rows_text(const struct rows *rows, size_t row, size_t column)
+{
+    return row < rows->count && column < rows->width ? rows->cells[row * rows->width + column] : NULL;
+}
+
+int64_t rows_integer(const struct rows *rows, size_t row, size_t column)
+{
+    const char *text = rows_text(rows, row, column);
+
+    return text ? strtoll(text, NULL, 10) : 0;
+}
+
+void db_put_error(struct db *db, const char *sqlstate, long native, const char *message, struct error *err)
+{
+    enum error_code code = !db->classify           ? ERROR_DOWN
+                           : link_broken(db->link) ? ERROR_LINK
+                                                   : db->classify(sqlstate, native, message);
+
+    error_put(err, code, "%s%s", code == ERROR_LINK ? "the connection was lost: " : "", message);
+    text_trim(err->message);
+    err->from_server = true;
+    text_copy(err->sqlstate, sizeof(err->sqlstate), sqlstate);
+    /* Some drivers would reconnect and carry on outside the transaction. */
+    if (code == ERROR_LINK)
+        link_cut(db->link);
+}
+
+int login_timeout_seconds(const struct login *login)
+{
+    return (int)MAX(login->timeout_ms / 3000, 2);
+}

@@ -1,0 +1,117 @@
+/*
+ * One interface to a database, with ODBC or libpq behind it. Connections are in autocommit mode:
+ * a transaction is begun and ended in SQL. After any failure, roll back before doing anything else.
+ */
+#pragma once
+
+#include "batch/table.h"
+#include "db/link.h"
+
+struct params {
+    const struct value *values;
+    size_t count;
+};
+
+#define NO_PARAMS ((struct params){0})
+#define PARAMS(...)                                 \
+    ((struct params){(struct value[]){__VA_ARGS__}, \
+                     sizeof((struct value[]){__VA_ARGS__}) / sizeof(struct value)})
+
+/* A result's columns, as far as the driver knows them. */
+struct description {
+    struct arena *arena;
+    size_t width;
+    struct described {
+        const char *name;
+        const char *type_name; /* ODBC only */
+        int64_t size, scale;   /* ODBC only */
+        bool is_unsigned;      /* ODBC only */
+        int modifier;          /* libpq only, else -1 */
+    } * columns;
+};
+
+struct statement {
+    const char *sql;
+    struct params params; /* NULL, integers, reals, text and bytes */
+    bool verbatim;        /* holds a user's SQL, with the driver's own placeholders instead of "?" */
+    bool script;          /* several of our own statements, with no parameters */
+    bool repeated;        /* worth keeping prepared */
+
+    struct row_sink sink;
+    /* ODBC fetches each column as text, unless this asks for an integer, a real or bytes. */
+    const enum value_form *forms;
+    struct description *description;
+
+    int64_t affected; /* the answer */
+};
+
+/* A small result, as strings. */
+struct rows {
+    size_t count;
+    size_t width;
+    const char **cells;
+};
+
+enum access {
+    ACCESS_READ,
+    ACCESS_WRITE,
+};
+
+struct db;
+
+struct driver {
+    bool (*run)(struct db *db, struct statement *statement, struct error *err);
+    void (*close)(struct db *db);
+};
+
+struct db {
+    const struct driver *driver;
+    struct link *link;
+    enum access access;
+    char product[64]; /* the server's name for itself */
+
+    /* Set by whoever recognises the product. */
+    const struct dialect *dialect;
+    enum error_code (*classify)(const char *sqlstate, long native, const char *message);
+    int flavour;
+};
+
+struct login {
+    const char *address; /* a connection string */
+    const char *password;
+    int64_t timeout_ms;
+    enum access access; /* to write, standbys in a list of hosts are passed over */
+    struct link *link;  /* must outlive the connection */
+};
+
+/* Takes rows whose values have been fitted to their columns. */
+struct loader {
+    bool (*add)(struct loader *loader, const struct value *row, struct error *err);
+    bool (*finish)(struct loader *loader, struct error *err);
+    /* Unless it finished, the transaction can only be rolled back. */
+    void (*free)(struct loader *loader);
+};
+
+void loader_free(struct loader **loader);
+
+void db_close(struct db **db);
+bool db_run(struct db *db, struct statement *statement, struct error *err);
+bool db_execute(struct db *db, const char *sql, struct params params, struct error *err);
+/* Also gives the number of rows changed. */
+bool db_change(struct db *db, const char *sql, struct params params, int64_t *affected, struct error *err);
+bool db_select(struct db *db, struct arena *arena, const char *sql, struct params params, struct rows *rows,
+               struct error *err);
+/* The same, for a statement that needs more than SQL and parameters. */
+bool db_collect(struct db *db, struct arena *arena, struct statement *statement, struct rows *rows,
+                struct error *err);
+/* If it cannot roll back, it cuts the link, which has the same effect. */
+void db_rollback(struct db *db);
+
+/* NULL for SQL's NULL, and past the last row. */
+const char *rows_text(const struct rows *rows, size_t row, size_t column);
+int64_t rows_integer(const struct rows *rows, size_t row, size_t column);
+
+/* For drivers: records a server's or driver's complaint, in the class that the dialect gives it. */
+void db_put_error(struct db *db, const char *sqlstate, long native, const char *message, struct error *err);
+/* How long one attempt to connect may take, leaving time to try another host. */
+int login_timeout_seconds(const struct login *login);

@@ -1,0 +1,10 @@
+/* The ODBC driver manager. */
+#pragma once
+
+#include "db/db.h"
+
+bool odbc_open(const struct login *login, struct db **db, struct error *err);
+/* The file name of the driver that a connection string selects, or "". */
+const char *odbc_driver_library(const char *address, struct arena *arena);
+/* The value of a key in a connection string, or NULL. */
+const char *odbc_attribute(const char *address, const char *key, struct arena *arena);

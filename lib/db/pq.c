@@ -1,0 +1,172 @@
+#include "db/pq.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+
+struct pq {
+    struct db db;
+    PGconn *connection;
+};
+
+void pq_clear(PGresult **result)
+{
+    PQclear(*result);
+    *result = NULL;
+}
+
+static const char *field_or(const PGresult *result, int field, const char *otherwise)
+{
+    const char *text = PQresultErrorField(result, field);
+
+    return text ? text : otherwise;
+}
+
+bool pq_fail(struct db *db, const PGresult *result, struct error *err)
+{
+    AUTO(buffer_free) struct buffer message = {0};
+    PGconn *connection = pq_connection(db);
+    const char *detail = field_or(result, PG_DIAG_MESSAGE_DETAIL, NULL);
+
+    buffer_add_text(&message, field_or(result, PG_DIAG_MESSAGE_PRIMARY, PQerrorMessage(connection)));
+    if (detail)
+        buffer_printf(&message, "\ndetail: %s", detail);
+    db_put_error(db,
+                 field_or(result, PG_DIAG_SQLSTATE, PQstatus(connection) == CONNECTION_BAD ? "08006" : ""), 0,
+                 buffer_text(&message), err);
+    return error_hint(err, "%s", field_or(result, PG_DIAG_MESSAGE_HINT, ""));
+}
+
+/* Turns each "?" outside quotes into $1, $2 and so on. */
+static const char *number_placeholders(const char *sql, struct buffer *out)
+{
+    char quote = 0;
+
+    for (int count = 0; *sql; sql++) {
+        if (quote ? *sql == quote : *sql == '\'' || *sql == '"')
+            quote = (char)(quote ? 0 : *sql);
+        if (*sql == '?' && !quote)
+            buffer_printf(out, "$%d", ++count);
+        else
+            buffer_add_byte(out, *sql);
+    }
+    return buffer_text(out);
+}
+
+static PGresult *send_statement(PGconn *connection, const struct statement *statement)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    AUTO(buffer_free) struct buffer text = {0};
+    const struct params *params = &statement->params;
+
+    if (statement->script)
+        return PQexec(connection, statement->sql);
+    const char **values = ARENA_NEW(&arena, const char *, params->count);
+
+    for (size_t i = 0; i < params->count; i++, text.size = 0)
+        if (params->values[i].form != VALUE_NULL) {
+            value_write(&text, &params->values[i]);
+            values[i] = arena_slice(&arena, text.data, text.size);
+        }
+    const char *sql = statement->verbatim ? statement->sql : number_placeholders(statement->sql, &text);
+
+    return PQexecParams(connection, sql, (int)params->count, NULL, values, NULL, NULL, 0);
+}
+
+static void describe(const PGresult *result, struct description *description)
+{
+    description->width = (size_t)PQnfields(result);
+    description->columns = ARENA_NEW(description->arena, struct described, description->width);
+    for (int i = 0; i < PQnfields(result); i++)
+        description->columns[i] = (struct described){
+            .name = arena_text(description->arena, PQfname(result, i)), .modifier = PQfmod(result, i)};
+}
+
+static bool deliver_rows(struct db *db, const PGresult *result, struct row_sink sink, struct error *err)
+{
+    AUTO(row_space_free) struct row_space row = {0};
+
+    row_space_init(&row, (size_t)PQnfields(result));
+    for (int r = 0; r < PQntuples(result); r++) {
+        for (int c = 0; c < PQnfields(result); c++)
+            row.values[c] = PQgetisnull(result, r, c) ? (struct value){0}
+                                                      : value_slice(VALUE_TEXT, PQgetvalue(result, r, c),
+                                                                    (size_t)PQgetlength(result, r, c));
+        link_count_row(db->link);
+        if (!sink.take(sink.context, row.values, row.width, err))
+            return false;
+    }
+    return true;
+}
+
+static bool pq_run(struct db *db, struct statement *statement, struct error *err)
+{
+    AUTO(pq_clear) PGresult *result = send_statement(pq_connection(db), statement);
+    ExecStatusType status = PQresultStatus(result);
+
+    if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK && status != PGRES_COPY_IN &&
+        status != PGRES_COPY_OUT)
+        return pq_fail(db, result, err);
+    statement->affected = strtoll(PQcmdTuples(result), NULL, 10);
+    if (statement->description)
+        describe(result, statement->description);
+    return !statement->sink.take || deliver_rows(db, result, statement->sink, err);
+}
+
+static void pq_close(struct db *db)
+{
+    PQfinish(pq_connection(db));
+    free(db);
+}
+
+static const struct driver pq_driver = {pq_run, pq_close};
+
+PGconn *pq_connection(struct db *db)
+{
+    return db->driver == &pq_driver ? ((struct pq *)db)->connection : NULL;
+}
+
+static void ignore_notice(void *context, const char *message)
+{
+    (void)context, (void)message;
+}
+
+static PGconn *pq_connect(const struct login *login)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    /* What comes before "dbname" is a default that the user's string can override; what comes after wins. */
+    const char *const keys[] = {"connect_timeout",
+                                "fallback_application_name",
+                                "target_session_attrs",
+                                "dbname",
+                                "client_encoding",
+                                "password",
+                                NULL};
+    const char *const values[] = {arena_printf(&arena, "%d", login_timeout_seconds(login)),
+                                  "waybill",
+                                  login->access == ACCESS_WRITE ? "read-write" : NULL,
+                                  login->address,
+                                  "UTF8",
+                                  login->password,
+                                  NULL};
+    PGconn *connection = PQconnectdbParams(keys, values, 1);
+
+    PQsetNoticeProcessor(connection, ignore_notice, NULL);
+    return connection;
+}
+
+bool pq_open(const struct login *login, struct db **db, struct error *err)
+{
+    struct pq *pq = memory_new(sizeof(*pq));
+
+    pq->db = (struct db){.driver = &pq_driver, .link = login->link, .product = "PostgreSQL"};
+    pq->connection = pq_connect(login);
+    if (PQstatus(pq->connection) != CONNECTION_OK) {
+        db_put_error(&pq->db, "", 0, PQerrorMessage(pq->connection), err);
+        pq_close(&pq->db);
+        return false;
+    }
+    link_attach(login->link, PQsocket(pq->connection), login->timeout_ms);
+    *db = &pq->db;
+    return true;
+}

@@ -1,0 +1,13 @@
+/* The libpq driver. */
+#pragma once
+
+#include <libpq-fe.h>
+
+#include "db/db.h"
+
+bool pq_open(const struct login *login, struct db **db, struct error *err);
+/* NULL if the connection goes through another driver. */
+PGconn *pq_connection(struct db *db);
+/* Records the result's error, or the connection's if the result has none. Always false. */
+bool pq_fail(struct db *db, const PGresult *result, struct error *err);
+void pq_clear(PGresult **result);

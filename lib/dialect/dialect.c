@@ -1,0 +1,98 @@
+#include "dialect/dialect.h"
+
+#include <strings.h>
+
+#include "base/text.h"
+#include "db/odbc.h"
+#include "db/pq.h"
+
+static const struct dialect *const dialects[] = {
+    &postgresql_dialect,
+    &mariadb_dialect,
+    &sqlite_dialect,
+};
+
+static bool find_dialect(const char *product, const struct dialect **found, struct error *err)
+{
+    AUTO(buffer_free) struct buffer names = {0};
+
+    for (size_t i = 0; i < COUNT(dialects); i++) {
+        for (size_t j = 0; j < COUNT(dialects[i]->products) && dialects[i]->products[j]; j++)
+            if (strcasecmp(product, dialects[i]->products[j]) == 0) {
+                *found = dialects[i];
+                return true;
+            }
+        buffer_printf(&names, "%s%s", separator(i, ", "), dialects[i]->name);
+    }
+    error_put(err, ERROR_CONFIG, "there is no dialect for \"%s\"", product);
+    return error_hint(err, "The dialects are %s.", buffer_text(&names));
+}
+
+bool dialect_check_config(const struct config *config, struct error *err)
+{
+    for (const struct connection_config *each = config->connections; each; each = each->next) {
+        const struct dialect *dialect;
+
+        if (each->dialect && !find_dialect(each->dialect, &dialect, err))
+            return error_wrap(err, "%s:%d: connection \"%s\"", config->path, each->line, each->name);
+    }
+    return true;
+}
+
+/* ODBC says that the first of a repeated key counts, but most drivers take the last. Ours stand at both ends.
+ */
+static const char *with_driver_options(const char *address, enum access access, struct arena *arena)
+{
+    const char *library = odbc_driver_library(address, arena);
+    int size = (int)strlen(address);
+
+    while (size && address[size - 1] == ';')
+        size--;
+    for (size_t i = 0; i < COUNT(dialects); i++)
+        if (strstr(library, dialects[i]->driver_library)) {
+            const char *extra = access == ACCESS_READ ? dialects[i]->driver_source_options : NULL;
+            const char *options =
+                arena_printf(arena, "%s%s", extra ? extra : "", dialects[i]->driver_options);
+
+            return arena_printf(arena, "%s;%.*s;%s", options, size, address, options);
+        }
+    return arena_slice(arena, address, (size_t)size);
+}
+
+static bool open_session(const struct connection_config *connection, struct login *login, struct db **db,
+                         struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    bool opened = config_read_password(connection, &arena, &login->password, err);
+
+    link_enter(login->link);
+    if (opened && connection->odbc) {
+        login->address = with_driver_options(connection->odbc, login->access, &arena);
+        opened = odbc_open(login, db, err);
+    } else if (opened) {
+        login->address = connection->postgresql;
+        opened = pq_open(login, db, err);
+    }
+    link_leave(login->link);
+    login->address = login->password = NULL;
+    if (!opened ||
+        !find_dialect(connection->dialect ? connection->dialect : (*db)->product, &(*db)->dialect, err))
+        return false;
+    (*db)->access = login->access;
+    (*db)->classify = (*db)->dialect->classify;
+    return (*db)->dialect->start_session(*db, login->timeout_ms, err);
+}
+
+bool dialect_connect(const struct connection_config *connection, enum access access, int64_t net_timeout_ms,
+                     struct link *link, struct db **db, struct error *err)
+{
+    struct login login = {.timeout_ms = net_timeout_ms, .access = access, .link = link};
+
+    *db = NULL;
+    link_detach(link);
+    if (open_session(connection, &login, db, err))
+        return true;
+    db_close(db);
+    err->code = ERROR_DOWN;
+    return error_wrap(err, "could not connect to \"%s\"", connection->name);
+}

@@ -1,0 +1,123 @@
+/* Everything that differs between engines. Adding one means a `struct dialect` and a line in dialect.c. */
+#pragma once
+
+#include "db/db.h"
+
+/* Numbers the rows of a stage from 1. A row that was set aside has its number negated. */
+#define STAGE_ROW "waybill_row"
+
+/* How long the direct route may hold a transaction open while it loads. */
+#define DIRECT_LIMIT_MS 60000
+
+/* A session of ours that stays idle in a transaction for this long has lost its client. */
+static inline int64_t idle_limit_seconds(int64_t net_timeout_ms)
+{
+    return 2 * (DIRECT_LIMIT_MS + net_timeout_ms) / 1000;
+}
+
+/* What to read from a source. */
+struct selection {
+    const struct table *table; /* as described, whole */
+    struct column_list columns;
+    const char *where;
+    const char *query; /* if it is not a table */
+    struct params params;
+};
+
+/* Room left for the columns of a table that is being created. */
+struct table_budget {
+    bool same_engine;
+    size_t width;
+    size_t key_width;
+    int64_t bytes_used;
+};
+
+/* The parts of an UPDATE from a stage, all SQL. The target is `t` and the stage `s`. */
+struct update {
+    const char *target;
+    const char *stage;
+    const char *match; /* on the key */
+    const char *range; /* of the stage's rows */
+    struct column_list columns;
+};
+
+/* Something that `waybill check` found. */
+struct finding {
+    bool ok;
+    const char *text;
+};
+
+struct dialect {
+    const char *name;
+    const char *products[3]; /* what the server may call itself, and other names for `dialect =` */
+
+    /* Settings for the ODBC driver whose file name contains `driver_library`. */
+    const char *driver_library;
+    const char *driver_options;
+    const char *driver_source_options;
+
+    char quote;
+    bool folds_to_lower; /* unquoted names */
+    size_t name_limit;   /* in bytes; 0 for none */
+    /* Runs in our own process and has one writer at a time: there is no server to ask, and no link to keep.
+     */
+    bool embedded;
+
+    const char *begin_write;
+    const char *begin_snapshot; /* read-only, where the engine can be told so */
+    const char *insert;         /* the verb, which must fail on any conflict */
+    const char *insert_option;  /* after the column list */
+    const char *table_options;  /* after CREATE TABLE's columns */
+    const char *create_stage;   /* the verb */
+    const char *stage_row_type;
+    int stage_row_wire;
+    bool stage_row_indexed;
+    const char *list_tables;   /* names LIKE ?, in the default schema */
+    const char *list_cascades; /* schema and name of tables that a DELETE from (?, ?) would change */
+    const char *session_busy;  /* a row if the session tagged ? is at work, rather than waiting for us */
+
+    enum error_code (*classify)(const char *sqlstate, long native, const char *message);
+    /* Whether a failure to connect was the server's own answer. */
+    bool (*answered)(const struct error *err);
+    /* Pins all that could change a value, and makes commits durable. */
+    bool (*start_session)(struct db *db, int64_t net_timeout_ms, struct error *err);
+    /* Marks the session so that other sessions can find it. */
+    bool (*tag_session)(struct db *db, const char *tag, struct error *err);
+    /* Ends the sessions of this login, other than this one, that bear the tag. */
+    bool (*end_tagged)(struct db *db, const char *tag, struct error *err);
+    bool (*check_durability)(struct db *db, struct arena *arena, struct finding *finding, struct error *err);
+
+    /* Leaves the width at 0 if there is no such table. */
+    bool (*describe_table)(struct db *db, struct arena *arena, const struct table_name *name,
+                           struct table *table, struct error *err);
+    bool (*describe_query)(struct db *db, struct arena *arena, const char *query, struct params params,
+                           struct table *table, struct error *err);
+    /* Streams the rows in flat memory, inside the snapshot. */
+    bool (*read)(struct db *db, const struct selection *selection, struct row_sink sink, struct error *err);
+
+    /* The type that a new target's column gets, to hold a source's. */
+    bool (*column_type)(struct db *db, struct arena *arena, const struct column *source,
+                        struct table_budget *budget, const char **type, struct error *err);
+    /* Keeps others from altering the table until the transaction ends. NULL if beginning one does. */
+    const char *(*hold_table)(struct arena *arena, const char *table);
+    bool (*open_loader)(struct db *db, const char *table, const struct column_list *columns,
+                        struct loader **loader, struct error *err);
+    /* Writes only rows that differ. */
+    void (*add_update)(struct db *db, struct buffer *sql, const struct update *update);
+    /* NULL if the engine does it unasked. */
+    bool (*advance_sequence)(struct db *db, const char *table, const struct column *column,
+                             struct error *err);
+    /* The columns of the constraint that a failure names, where the message does not list them. May be NULL.
+     */
+    const char *(*constraint_columns)(struct db *db, struct arena *arena, const struct table *table,
+                                      const struct error *failure);
+};
+
+extern const struct dialect postgresql_dialect, mariadb_dialect, sqlite_dialect;
+
+/* Checks each `dialect =` in a configuration. */
+bool dialect_check_config(const struct config *config, struct error *err);
+
+/* Connects, recognises the engine and starts the session. Any failure is ERROR_DOWN. */
+bool dialect_connect(const struct connection_config *connection, enum access access, int64_t net_timeout_ms,
+                     struct link *link, struct db **db, struct error *err);

@@ -1,0 +1,232 @@
+/* MariaDB and MySQL, through ODBC: sessions, errors and writing. */
+#include "dialect/mariadb/mariadb.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "db/insert.h"
+
+static enum error_code classify(const char *sqlstate, long native, const char *message)
+{
+    switch (native) {
+    case 1050: /* the table exists */
+    case 1062:
+    case 1586:
+        return ERROR_DUPLICATE;
+    case 1364: /* no default */
+    case 1644: /* SIGNAL */
+    case 3819: /* CHECK, in MySQL */
+    case 1526: /* no partition */
+        return ERROR_CONSTRAINT;
+    case 1265: /* truncated */
+    case 1292:
+    case 1301: /* a result over max_allowed_packet */
+    case 1366:
+    case 3988: /* no conversion between character sets, in MySQL */
+        return ERROR_VALUE;
+    case 1044:
+    case 1142:
+    case 1143:
+    case 1227:
+    case 1370:
+    case 1792: /* in a read-only transaction */
+        return ERROR_FORBIDDEN;
+    case 1046:
+    case 1049:
+    case 1146:
+        return ERROR_NO_TABLE;
+    case 1054:
+        return ERROR_NO_COLUMN;
+    case 1005: /* cannot create the table */
+    case 1117:
+    case 1267: /* collations that do not mix */
+        return ERROR_STATEMENT;
+    case 1053:
+    case 1153: /* a packet too large, after which the server hangs up */
+    case 1927:
+    case 2006:
+    case 2013:
+        return ERROR_LINK;
+    case 1203: /* limits on connections and queries, which share a SQLSTATE with syntax errors */
+    case 1226:
+    case 1305: /* a savepoint, lost with a deadlocked transaction */
+        return strstr(message, "FUNCTION") ? ERROR_STATEMENT : ERROR_DATABASE;
+    default:
+        break;
+    }
+    if (text_starts(sqlstate, "08"))
+        return ERROR_LINK;
+    if (text_starts(sqlstate, "22") || text_starts(sqlstate, "23"))
+        return sqlstate[1] == '2' ? ERROR_VALUE : ERROR_CONSTRAINT;
+    if (text_starts(sqlstate, "42") || text_starts(sqlstate, "07") || text_starts(sqlstate, "21"))
+        return ERROR_STATEMENT;
+    return ERROR_DATABASE;
+}
+
+static bool answered(const struct error *err)
+{
+    return strcmp(err->sqlstate, "28000") == 0 || strcmp(err->sqlstate, "08004") == 0 ||
+           strcmp(err->sqlstate, "42000") == 0;
+}
+
+/* Lock waits are left to the watchdog and to the job's timeout. What only MariaDB knows is in its own
+ * comment. */
+static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const char *settings = arena_printf(
+        &arena,
+        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', autocommit = 1,"
+        " time_zone = '+00:00', character_set_client = utf8mb4, character_set_connection = utf8mb4,"
+        " character_set_results = utf8mb4, sql_select_limit = 18446744073709551615, sql_safe_updates = 0,"
+        " sql_big_selects = 1, unique_checks = 1, foreign_key_checks = 1, completion_type = 'NO_CHAIN',"
+        " innodb_lock_wait_timeout = 86400, max_sort_length = 16384"
+        " /*M! , join_cache_level = 4, idle_transaction_timeout = %" PRId64 " */",
+        idle_limit_seconds(net_timeout_ms));
+    struct rows version;
+    /* Writing at READ COMMITTED takes no gap locks, which would make batches deadlock in the ledger. */
+    const char *isolation = db->access == ACCESS_READ
+                                ? "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+                                : "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
+    if (!db_execute(db, settings, NO_PARAMS, err) || !db_execute(db, isolation, NO_PARAMS, err) ||
+        !db_select(db, &arena, "SELECT version() LIKE '%MariaDB%'", NO_PARAMS, &version, err))
+        return false;
+    db->flavour = rows_integer(&version, 0, 0) ? FLAVOUR_MARIADB : FLAVOUR_MYSQL;
+    return true;
+}
+
+/* A named lock is the one mark that another session can look up without a privilege. */
+static bool tag_session(struct db *db, const char *tag, struct error *err)
+{
+    return db_execute(db, "SELECT release_all_locks(), get_lock(?, 0)", PARAMS(value_text(tag)), err);
+}
+
+static bool end_tagged(struct db *db, const char *tag, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows rows;
+
+    if (!db_select(
+            db, &arena,
+            "SELECT id FROM information_schema.processlist WHERE id = is_used_lock(?) AND id <> connection_id()"
+            " AND concat(user, '@') = left(user(), char_length(user) + 1)",
+            PARAMS(value_text(tag)), &rows, err))
+        return false;
+    return !rows.count ||
+           db_execute(db, arena_printf(&arena, "KILL CONNECTION %" PRId64, rows_integer(&rows, 0, 0)),
+                      NO_PARAMS, err);
+}
+
+static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
+{
+    struct rows rows;
+
+    if (!db_select(db, arena, "SELECT @@innodb_flush_log_at_trx_commit IN (1, 3)", NO_PARAMS, &rows, err))
+        return false;
+    finding->ok = rows_integer(&rows, 0, 0);
+    finding->text = finding->ok
+                        ? "commits are durable"
+                        : "a crash can lose committed batches; set innodb_flush_log_at_trx_commit = 1";
+    return true;
+}
+
+static const char *hold_table(struct arena *arena, const char *table)
+{
+    return arena_printf(arena, "SELECT 1 FROM %s LIMIT 0", table);
+}
+
+static bool open_loader(struct db *db, const char *table, const struct column_list *columns,
+                        struct loader **loader, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const char **placeholders = ARENA_NEW(&arena, const char *, columns->count);
+    const char *head =
+        arena_printf(&arena, "INSERT INTO %s (%s)", table, sql_each(db, &arena, columns, "@", ", "));
+
+    (void)err;
+    for (size_t i = 0; i < columns->count; i++)
+        placeholders[i] =
+            columns->items[i]->type.kind == TYPE_BITS ? "CAST(conv(?, 2, 10) AS UNSIGNED)" : "?";
+    *loader =
+        insert_loader(db, &(struct insert_style){head, placeholders, columns->count, .max_params = 6000});
+    return true;
+}
+
+/* The server itself skips rows that would not change. */
+static void add_update(struct db *db, struct buffer *sql, const struct update *update)
+{
+    buffer_printf(sql, "UPDATE %s s STRAIGHT_JOIN %s t ON %s SET ", update->stage, update->target,
+                  update->match);
+    sql_add_each(db, sql, &update->columns, "t.@ = s.@", ", ");
+    buffer_printf(sql, " WHERE %s", update->range);
+}
+
+static const char *constraint_columns(struct db *db, struct arena *arena, const struct table *table,
+                                      const struct error *failure)
+{
+    struct value schema = value_text(table->name.schema);
+    struct value name = value_text(table->name.table);
+    struct value message = value_text(failure->message);
+    struct error ignored;
+    struct rows rows;
+
+    if (failure->code == ERROR_DUPLICATE)
+        db_select(
+            db, arena,
+            "SELECT group_concat(column_name ORDER BY seq_in_index SEPARATOR ', ')"
+            " FROM information_schema.statistics WHERE table_schema = ? AND table_name = ?"
+            " AND substring_index(substring_index(?, ' for key ''', -1), '.', -1) = concat(index_name, '''')",
+            PARAMS(schema, name, message), &rows, &ignored);
+    else
+        db_select(
+            db, arena,
+            "SELECT group_concat(c.column_name ORDER BY c.ordinal_position SEPARATOR ', ')"
+            " FROM information_schema.columns c, information_schema.check_constraints k"
+            " WHERE c.table_schema = ? AND c.table_name = ? AND k.constraint_schema = ?"
+            " /*M! AND k.table_name = c.table_name */ AND locate(concat('`', c.column_name, '`'), k.check_clause)"
+            " AND locate(concat('`', k.constraint_name, '`'), replace(?, '''', '`'))",
+            PARAMS(schema, name, schema, message), &rows, &ignored);
+    return rows_text(&rows, 0, 0);
+}
+
+const struct dialect mariadb_dialect = {
+    .name = "mariadb",
+    .products = {"MariaDB", "MySQL"},
+    .driver_library = "maodbc",
+    .driver_options = "CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0",
+    .quote = '`',
+    .begin_write = "START TRANSACTION",
+    .begin_snapshot = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+    .insert = "INSERT INTO",
+    .insert_option = "",
+    .table_options = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin",
+    .create_stage = "CREATE TABLE",
+    .stage_row_type = "bigint PRIMARY KEY",
+    .stage_row_indexed = true,
+    .list_tables = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
+                   " AND table_name LIKE ?",
+    .list_cascades =
+        "SELECT constraint_schema, table_name FROM information_schema.referential_constraints"
+        " WHERE unique_constraint_schema = ? AND referenced_table_name = ?"
+        " AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
+        " AND (constraint_schema, table_name) <> (unique_constraint_schema, referenced_table_name)",
+    .session_busy =
+        "SELECT 1 FROM information_schema.processlist WHERE id = is_used_lock(?) AND command <> 'Sleep'"
+        " AND coalesce(state, '') NOT IN ('Writing to net', 'Reading from net', 'Sending to client',"
+        " 'Receiving from client')",
+    .classify = classify,
+    .answered = answered,
+    .start_session = start_session,
+    .tag_session = tag_session,
+    .end_tagged = end_tagged,
+    .check_durability = check_durability,
+    .describe_table = mariadb_describe_table,
+    .describe_query = mariadb_describe_query,
+    .read = mariadb_read,
+    .column_type = mariadb_column_type,
+    .hold_table = hold_table,
+    .open_loader = open_loader,
+    .add_update = add_update,
+    .constraint_columns = constraint_columns,
+};

@@ -1,0 +1,23 @@
+/* What the files of the MariaDB and MySQL dialect share. */
+#pragma once
+
+#include "dialect/sql.h"
+
+enum flavour {
+    FLAVOUR_MARIADB,
+    FLAVOUR_MYSQL,
+};
+
+/* `type.wire` in a MariaDB table. */
+enum mariadb_wire {
+    WIRE_PLAIN,
+    WIRE_UNORDERED, /* a parameter would not compare with it in its index's order */
+};
+
+bool mariadb_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
+                            struct table *table, struct error *err);
+bool mariadb_describe_query(struct db *db, struct arena *arena, const char *query, struct params params,
+                            struct table *table, struct error *err);
+bool mariadb_column_type(struct db *db, struct arena *arena, const struct column *source,
+                         struct table_budget *budget, const char **type, struct error *err);
+bool mariadb_read(struct db *db, const struct selection *selection, struct row_sink sink, struct error *err);

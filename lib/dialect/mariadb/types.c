@@ -1,0 +1,348 @@
+/* MariaDB's and MySQL's catalogue and types. */
+#include <inttypes.h>
+#include <sys/param.h>
+
+#include "base/text.h"
+#include "batch/calendar.h"
+#include "dialect/mariadb/mariadb.h"
+
+#define TIME_LIMIT ((838 * 3600 + 3599) * MICROS_A_SECOND + 999999)
+#define KEY_BYTES 3072
+#define ROW_BYTES 60000
+/* InnoDB keeps short columns in the page, where a row has about this much room. */
+#define PAGE_ROW_BYTES 7000
+
+enum field {
+    NAME,
+    DATA_TYPE,
+    DECLARED,
+    LENGTH,
+    OCTETS,
+    PRECISION,
+    SCALE,
+    CHARSET,
+    COLLATION,
+    NOT_NULL,
+    GENERATED,
+};
+
+/* Constants for schema and name let the server open just that table. */
+#define OF_TABLE " WHERE table_schema = ? AND table_name = ?"
+
+static const char columns_sql[] =
+    "SELECT column_name, data_type, column_type, character_maximum_length, character_octet_length, numeric_precision,"
+    " coalesce(numeric_scale, datetime_precision), character_set_name, collation_name, is_nullable = 'NO',"
+    " extra LIKE '%VIRTUAL GENERATED%' OR extra LIKE '%STORED GENERATED%'"
+    " FROM information_schema.columns" OF_TABLE " ORDER BY ordinal_position";
+
+#define TABLES_SQL                                                                                \
+    "SELECT table_schema, table_name, coalesce(engine, 'a view'),"                                \
+    " engine IN (SELECT e.engine FROM information_schema.engines e WHERE e.transactions = 'YES')" \
+    " FROM information_schema.tables WHERE table_schema = coalesce(?, DATABASE()) AND "
+
+struct facts {
+    const char *name;
+    int64_t length, octets, precision, scale;
+    bool has_scale;
+    bool is_unsigned;
+};
+
+static bool is_one_of(const char *name, const char *names)
+{
+    size_t size = strlen(name);
+
+    for (const char *at = names; size && (at = strstr(at, name)); at += size)
+        if (at[-1] == ' ' && at[size] == ' ')
+            return true;
+    return false;
+}
+
+static struct type temporal_type(const struct facts *facts)
+{
+    struct type type = {TYPE_TIMESTAMP, TRAIT_ZERO_DATES, .scale = facts->scale,
+                        .min = calendar_days(1, 1, 1), .max = calendar_days(9999, 12, 31)};
+
+    if (strcmp(facts->name, "time") == 0)
+        return (struct type){TYPE_TIME, .scale = facts->scale, .min = -TIME_LIMIT, .max = TIME_LIMIT};
+    if (strcmp(facts->name, "date") == 0) {
+        type.kind = TYPE_DATE;
+        type.scale = 6;
+    } else if (strcmp(facts->name, "timestamp") == 0) {
+        /* The last moment differs between versions. The server refuses what lies past it. */
+        type.kind = TYPE_INSTANT;
+        type.min = calendar_days(1970, 1, 1);
+        type.max = calendar_days(2106, 2, 7);
+    }
+    return type;
+}
+
+static struct type type_of(const struct facts *facts)
+{
+    static const char *const integers[] = {" tinyint ", " smallint ", " mediumint ", " int integer ",
+                                           " bigint "};
+    static const int bits[] = {8, 16, 24, 32, 64};
+    const char *name = facts->name;
+    unsigned sign = facts->is_unsigned ? TRAIT_UNSIGNED : 0;
+
+    for (size_t i = 0; i < COUNT(integers); i++)
+        if (is_one_of(name, integers[i]))
+            return type_integer(bits[i], facts->is_unsigned);
+    if (is_one_of(name, " year "))
+        return (struct type){TYPE_INTEGER, TRAIT_YEAR,  .size = 16,
+                             .min = 1901,  .max = 2155, .wire = WIRE_UNORDERED};
+    if (is_one_of(name, " decimal "))
+        return (struct type){TYPE_DECIMAL, sign, facts->precision, facts->scale, .wire = WIRE_UNORDERED};
+    if (is_one_of(name, " float double "))
+        return (struct type){TYPE_FLOAT, sign | (facts->has_scale ? TRAIT_SCALED : 0), *name == 'f' ? 32 : 64,
+                             facts->scale, .wire = WIRE_UNORDERED};
+    if (is_one_of(name, " date time datetime timestamp "))
+        return temporal_type(facts);
+    if (is_one_of(name, " char varchar tinytext text mediumtext longtext "))
+        return (struct type){TYPE_TEXT, is_one_of(name, " char ") ? TRAIT_TRIMS : 0, .size = facts->length};
+    if (is_one_of(name, " enum set "))
+        return (struct type){TYPE_TEXT, *name == 's' ? TRAIT_SET : 0, facts->length, .wire = WIRE_UNORDERED};
+    if (is_one_of(name, " binary varbinary tinyblob blob mediumblob longblob "))
+        return (struct type){TYPE_BINARY, is_one_of(name, " binary ") ? TRAIT_PADS : 0,
+                             .size = facts->length};
+    if (is_one_of(name, " geometry point linestring polygon multipoint multilinestring multipolygon"
+                        " geometrycollection geomcollection vector "))
+        return (struct type){TYPE_BINARY, .wire = WIRE_UNORDERED};
+    if (is_one_of(name, " bit "))
+        return (struct type){TYPE_BITS, TRAIT_PADS, facts->precision, .wire = WIRE_UNORDERED};
+    if (is_one_of(name, " json "))
+        return (struct type){TYPE_JSON, TRAIT_UNIQUE_KEYS, .wire = WIRE_UNORDERED};
+    return (struct type){is_one_of(name, " uuid ") ? TYPE_UUID : TYPE_OTHER, .wire = WIRE_UNORDERED};
+}
+
+/* Reads the labels out of enum('a','b''c'). */
+static struct name_list parse_members(const char *declared, struct arena *arena)
+{
+    struct name_list members = {ARENA_NEW(arena, const char *, strlen(declared)), 0};
+    char *out = arena_text(arena, declared);
+
+    for (const char *at = declared; (at = strchr(at, '\'')); *out++ = '\0') {
+        members.names[members.count++] = out;
+        for (at++; *at && (*at != '\'' || *++at == '\''); at++) {
+            bool escaped = *at == '\\' && at[1];
+
+            at += escaped;
+            *out++ = (char)(!escaped ? *at : *at == 'n' ? '\n' : *at == 'r' ? '\r' : *at);
+        }
+    }
+    return members;
+}
+
+static void apply_charset(struct column *column, const struct facts *facts, const char *charset)
+{
+    struct type *type = &column->type;
+
+    if (text_starts(charset, "utf8"))
+        type->max_bytes = facts->octets;
+    if (is_one_of(charset, " utf8 utf8mb3 ucs2 "))
+        type->widest_character = 3;
+    if (is_one_of(charset, " ascii "))
+        type->widest_character = 1;
+    if (!is_one_of(charset, " utf8 utf8mb3 utf8mb4 ascii latin1 "))
+        type->wire = WIRE_UNORDERED;
+}
+
+static struct column read_column(const struct rows *rows, size_t row, struct arena *arena)
+{
+    const char *charset = rows_text(rows, row, CHARSET);
+    struct column column = {
+        .name = rows_text(rows, row, NAME),
+        .declared = rows_text(rows, row, DECLARED),
+        .collation = charset ? arena_printf(arena, " COLLATE %s", rows_text(rows, row, COLLATION)) : "",
+        .not_null = rows_integer(rows, row, NOT_NULL),
+        .generated = rows_integer(rows, row, GENERATED),
+    };
+    const struct facts facts = {
+        .name = rows_text(rows, row, DATA_TYPE),
+        .length = rows_integer(rows, row, LENGTH),
+        .octets = rows_integer(rows, row, OCTETS),
+        .precision = rows_integer(rows, row, PRECISION),
+        .scale = rows_integer(rows, row, SCALE),
+        .has_scale = rows_text(rows, row, SCALE),
+        .is_unsigned = strstr(column.declared, " unsigned"),
+    };
+
+    column.type = type_of(&facts);
+    if (charset)
+        apply_charset(&column, &facts, charset);
+    /* The catalogue shows "?" for each character of a label that needs four bytes. */
+    if (is_one_of(facts.name, " enum set ")) {
+        if (strchr(column.declared, '?'))
+            column.staged_as = "longtext";
+        else
+            column.type.members = parse_members(column.declared, arena);
+    }
+    return column;
+}
+
+static bool find_table(struct db *db, struct arena *arena, const struct table_name *name, struct rows *found,
+                       struct error *err)
+{
+    struct params params = PARAMS(value_text(name->schema), value_text(name->table));
+
+    if (!db_select(db, arena, TABLES_SQL "table_name = ?", params, found, err))
+        return false;
+    return found->count || db_select(db, arena, TABLES_SQL "lower(table_name) = lower(?) COLLATE utf8mb4_bin",
+                                     params, found, err);
+}
+
+bool mariadb_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
+                            struct table *table, struct error *err)
+{
+    struct rows found;
+    struct rows columns;
+    struct rows key;
+
+    *table = (struct table){0};
+    if (!find_table(db, arena, name, &found, err))
+        return false;
+    if (found.count != 1)
+        return true;
+    table->name = (struct table_name){.schema = rows_text(&found, 0, 0), .table = rows_text(&found, 0, 1)};
+
+    struct params params = PARAMS(value_text(table->name.schema), value_text(table->name.table));
+
+    if (!db_select(db, arena, columns_sql, params, &columns, err) ||
+        !db_select(db, arena,
+                   "SELECT column_name, seq_in_index, sub_part IS NOT NULL OR collation = 'D'"
+                   " FROM information_schema.statistics" OF_TABLE " AND index_name = 'PRIMARY'",
+                   params, &key, err))
+        return false;
+    table->width = columns.count;
+    table->columns = ARENA_NEW(arena, struct column, columns.count);
+    for (size_t i = 0; i < columns.count; i++) {
+        struct column *column = &table->columns[i];
+
+        *column = read_column(&columns, i, arena);
+        for (size_t k = 0; k < key.count; k++)
+            if (strcmp(rows_text(&key, k, 0), column->name) == 0) {
+                column->key_position = (int)rows_integer(&key, k, 1);
+                column->type.wire = rows_integer(&key, k, 2) ? WIRE_UNORDERED : column->type.wire;
+            }
+    }
+    if (!rows_integer(&found, 0, 3))
+        table->unfit = arena_printf(arena, "is %s, which cannot be relied on to roll back as InnoDB does",
+                                    rows_text(&found, 0, 2));
+    return true;
+}
+
+bool mariadb_describe_query(struct db *db, struct arena *arena, const char *query, struct params params,
+                            struct table *table, struct error *err)
+{
+    struct description description;
+
+    if (!sql_describe(db, arena, query, params, &description, err))
+        return false;
+    *table = (struct table){.columns = ARENA_NEW(arena, struct column, description.width),
+                            .width = description.width};
+    for (size_t i = 0; i < description.width; i++) {
+        const struct described *described = &description.columns[i];
+        /* The driver calls enums, UUIDs and more "char", and its sizes for long types mean little. */
+        const char *name = is_one_of(described->type_name, " char ") ? "varchar" : described->type_name;
+        bool bounded = is_one_of(name, " varchar binary varbinary ");
+        const struct facts facts = {.name = name,
+                                    .length = bounded ? described->size : 0,
+                                    .precision = described->size,
+                                    .scale = is_one_of(name, " decimal ") ? described->scale
+                                                                          : MIN(described->scale, 6),
+                                    .is_unsigned = described->is_unsigned};
+
+        table->columns[i] = (struct column){
+            .name = described->name, .declared = "", .collation = "", .type = type_of(&facts)};
+    }
+    return true;
+}
+
+static const char *integer_type(const struct type *type, struct arena *arena)
+{
+    static const char *const names[] = {"tinyint", "smallint", "mediumint", "int", [7] = "bigint"};
+
+    return arena_printf(arena, "%s%s", names[type->size / 8 - 1],
+                        type->traits & TRAIT_UNSIGNED ? " unsigned" : "");
+}
+
+static const char *decimal_type(const struct type *type, struct arena *arena)
+{
+    int64_t scale = MAX(type->scale, 0);
+    int64_t whole = MAX(type->size - type->scale, 0);
+
+    if (!type->size || scale > 30 || whole + scale > 65)
+        return "decimal(65,30)";
+    return arena_printf(arena, "decimal(%" PRId64 ",%" PRId64 ")", whole + scale, scale);
+}
+
+/* The collation tells apart every two values that differ, as the source may. */
+static const char *string_type(const struct db *db, const struct column *source, struct table_budget *budget,
+                               struct arena *arena)
+{
+    bool binary = source->type.kind == TYPE_BINARY;
+    int64_t unit = binary ? 1 : 4;
+    int64_t size = source->type.kind == TYPE_UUID ? 36 : source->type.size;
+    const char *collation = binary                         ? ""
+                            : db->flavour == FLAVOUR_MYSQL ? " COLLATE utf8mb4_0900_bin"
+                                                           : " COLLATE utf8mb4_nopad_bin";
+
+    if (source->key_position) {
+        int64_t share = KEY_BYTES / (int64_t)budget->key_width / unit;
+
+        size = size ? MIN(size, share) : share;
+    } else if (!size || budget->bytes_used + size * unit > ROW_BYTES ||
+               (size * unit > 20 && size * unit < 256 &&
+                size * unit * (int64_t)budget->width > PAGE_ROW_BYTES)) {
+        return arena_printf(arena, "%s%s", binary ? "longblob" : "longtext", collation);
+    }
+    budget->bytes_used += size * unit;
+    return arena_printf(arena, "%s(%" PRId64 ")%s", binary ? "varbinary" : "varchar", size, collation);
+}
+
+static const char *nearest_type(const struct db *db, const struct column *source, struct table_budget *budget,
+                                struct arena *arena)
+{
+    const struct type *type = &source->type;
+
+    switch (type->kind) {
+    case TYPE_BOOLEAN:
+        return "tinyint(1)";
+    case TYPE_INTEGER:
+        return integer_type(type, arena);
+    case TYPE_DECIMAL:
+        return decimal_type(type, arena);
+    case TYPE_FLOAT:
+        return type->size == 32 ? "float" : "double";
+    case TYPE_DATE:
+        return "date";
+    case TYPE_TIME:
+    case TYPE_TIMESTAMP:
+    case TYPE_INSTANT:
+        /* TIMESTAMP ends in 2038, so an instant becomes a DATETIME in UTC. */
+        return arena_printf(arena, "%s(%" PRId64 ")", type->kind == TYPE_TIME ? "time" : "datetime",
+                            MIN(type->scale, 6));
+    default:
+        if (type->kind == TYPE_BITS && type->traits & TRAIT_PADS && type->size && type->size <= 64)
+            return arena_printf(arena, "bit(%" PRId64 ")", type->size);
+        return string_type(db, source, budget, arena);
+    }
+}
+
+bool mariadb_column_type(struct db *db, struct arena *arena, const struct column *source,
+                         struct table_budget *budget, const char **type, struct error *err)
+{
+    struct rows known = {.count = 1};
+    bool as_declared = budget->same_engine && *source->declared && !strchr(source->declared, '?') &&
+                       (db->flavour == FLAVOUR_MARIADB || !is_one_of(source->declared, " uuid inet4 inet6 "));
+
+    /* MariaDB and MySQL each have collations that the other lacks. */
+    if (as_declared && *source->collation &&
+        !db_select(
+            db, arena,
+            "SELECT 1 FROM information_schema.collations WHERE concat(' COLLATE ', collation_name) = ?",
+            PARAMS(value_text(source->collation)), &known, err))
+        return false;
+    *type = as_declared && known.count ? arena_printf(arena, "%s%s", source->declared, source->collation)
+                                       : nearest_type(db, source, budget, arena);
+    return true;
+}

@@ -1,0 +1,204 @@
+/* PostgreSQL, through libpq or psqlODBC: sessions, errors and writing. */
+#include "dialect/postgresql/postgresql.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+#include "base/text.h"
+#include "db/copy.h"
+#include "db/insert.h"
+#include "db/pq.h"
+
+static enum error_code classify(const char *sqlstate, long native, const char *message)
+{
+    static const struct {
+        const char *prefix;
+        enum error_code code;
+    } classes[] = {
+        {"23505", ERROR_DUPLICATE}, {"42P07", ERROR_DUPLICATE}, {"42710", ERROR_DUPLICATE},
+        {"23", ERROR_CONSTRAINT},   {"P0", ERROR_CONSTRAINT},   {"22", ERROR_VALUE},
+        {"42501", ERROR_FORBIDDEN}, {"42P01", ERROR_NO_TABLE},  {"3F000", ERROR_NO_TABLE},
+        {"42703", ERROR_NO_COLUMN}, {"42", ERROR_STATEMENT},    {"0A", ERROR_STATEMENT},
+        {"07", ERROR_STATEMENT},    {"21", ERROR_STATEMENT},    {"54", ERROR_STATEMENT},
+        {"25006", ERROR_FORBIDDEN}, {"08P01", ERROR_STATEMENT}, {"08", ERROR_LINK},
+        {"57P", ERROR_LINK},
+    };
+
+    (void)native, (void)message;
+    for (size_t i = 0; i < COUNT(classes); i++)
+        if (text_starts(sqlstate, classes[i].prefix))
+            return classes[i].code;
+    return ERROR_DATABASE;
+}
+
+static bool answered(const struct error *err)
+{
+    return strstr(err->message, "FATAL:");
+}
+
+/* The keepalives and the idle limit let the server itself end a session whose client has vanished. */
+static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    int64_t interval = MAX(net_timeout_ms / 4000, 1);
+    const char *sql = arena_printf(
+        &arena,
+        "SELECT pg_catalog.set_config(name, value, false) FROM (VALUES ('client_encoding', 'UTF8'),"
+        " ('TimeZone', 'UTC'), ('DateStyle', 'ISO, YMD'), ('IntervalStyle', 'postgres'), ('extra_float_digits', '3'),"
+        " ('bytea_output', 'hex'), ('standard_conforming_strings', 'on'), ('array_nulls', 'on'),"
+        " ('xmloption', 'content'), ('client_min_messages', 'error'), ('jit', 'off'),"
+        " ('synchronize_seqscans', 'off'), ('default_transaction_isolation', 'read committed'),"
+        " ('synchronous_commit', coalesce(nullif(pg_catalog.current_setting('synchronous_commit'), 'off'), 'on')),"
+        " ('tcp_keepalives_idle', '%" PRId64 "'), ('tcp_keepalives_interval', '%" PRId64 "'),"
+        " ('tcp_keepalives_count', '4'), ('idle_in_transaction_session_timeout', '%" PRId64
+        "')) s(name, value)",
+        interval, interval, idle_limit_seconds(net_timeout_ms) * 1000);
+
+    return db_execute(db, sql, NO_PARAMS, err);
+}
+
+static bool tag_session(struct db *db, const char *tag, struct error *err)
+{
+    return db_execute(db, "SELECT pg_catalog.set_config('application_name', ?, false)",
+                      PARAMS(value_text(tag)), err);
+}
+
+#define TAGGED_SESSIONS                                                                                   \
+    " FROM pg_catalog.pg_stat_activity WHERE application_name = ? AND pid <> pg_catalog.pg_backend_pid()" \
+    " AND usename = session_user AND datname = pg_catalog.current_database()"
+
+static bool end_tagged(struct db *db, const char *tag, struct error *err)
+{
+    return db_execute(db, "SELECT pg_catalog.pg_terminate_backend(pid)" TAGGED_SESSIONS,
+                      PARAMS(value_text(tag)), err);
+}
+
+static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
+{
+    struct rows rows;
+
+    if (!db_select(db, arena, "SELECT (pg_catalog.current_setting('fsync') = 'on')::int", NO_PARAMS, &rows,
+                   err))
+        return false;
+    finding->ok = rows_integer(&rows, 0, 0);
+    finding->text = finding->ok ? "commits are durable"
+                                : "fsync is off, so a power cut can lose committed batches; set fsync = on";
+    return true;
+}
+
+static const char *hold_table(struct arena *arena, const char *table)
+{
+    return arena_printf(arena, "LOCK TABLE %s IN ROW EXCLUSIVE MODE", table);
+}
+
+static bool open_loader(struct db *db, const char *table, const struct column_list *columns,
+                        struct loader **loader, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const char *destination =
+        arena_printf(&arena, "%s (%s)", table, sql_each(db, &arena, columns, "@", ", "));
+
+    if (pq_connection(db))
+        return copy_open_loader(db, destination, columns, loader, err);
+    *loader = insert_loader(
+        db, &(struct insert_style){
+                .head = arena_printf(&arena, "INSERT INTO %s OVERRIDING SYSTEM VALUE", destination),
+                .width = columns->count,
+                .max_params = 2000,
+                .all_text = true});
+    return true;
+}
+
+/* *<> compares stored bytes, so it tells 1.0 from 1.00, and works for types that have no equality. */
+static void add_update(struct db *db, struct buffer *sql, const struct update *update)
+{
+    buffer_printf(sql, "UPDATE %s t SET ", update->target);
+    sql_add_each(db, sql, &update->columns, "@ = s.@", ", ");
+    buffer_printf(sql, " FROM %s s WHERE %s AND %s AND ROW(", update->stage, update->match, update->range);
+    sql_add_each(db, sql, &update->columns, "t.@", ", ");
+    for (size_t i = 0; i < update->columns.count; i++) {
+        buffer_add_text(sql, i ? ", s." : ")::record *<> ROW(s.");
+        sql_add_name(db, sql, update->columns.items[i]->name);
+        buffer_printf(sql, "::%s", update->columns.items[i]->declared);
+    }
+    buffer_add_text(sql, ")::record");
+}
+
+static bool advance_sequence(struct db *db, const char *table, const struct column *column, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const char *name = sql_name(db, &arena, column->name);
+    const char *sql = arena_printf(
+        &arena,
+        "SELECT pg_catalog.setval(seqrelid, edge) FROM (SELECT q.seqrelid, q.seqincrement, q.seqmin, q.seqmax,"
+        " CASE WHEN q.seqincrement > 0 THEN (SELECT max(%s) FROM %s) ELSE (SELECT min(%s) FROM %s) END::bigint AS edge"
+        " FROM pg_catalog.pg_sequence q WHERE q.seqrelid = CAST(? AS pg_catalog.regclass)) e, %s"
+        " WHERE edge BETWEEN seqmin AND seqmax AND (edge::numeric - last_value) * seqincrement >= is_called::int",
+        name, table, name, table, column->sequence);
+
+    if (db_execute(db, sql, PARAMS(value_text(column->sequence)), err))
+        return true;
+    if (err->code == ERROR_FORBIDDEN)
+        error_put_hint(err, "Grant SELECT and UPDATE on sequence %s, and SELECT on the table.",
+                       column->sequence);
+    return error_wrap(err, "could not move the sequence of column \"%s\" past the new rows", column->name);
+}
+
+static const char *constraint_columns(struct db *db, struct arena *arena, const struct table *table,
+                                      const struct error *failure)
+{
+    struct error ignored;
+    struct rows rows;
+
+    db_select(db, arena,
+              "SELECT string_agg(a.attname::text, ', ' ORDER BY a.attnum) FROM pg_catalog.pg_constraint k"
+              " JOIN pg_catalog.pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)"
+              " WHERE k.conrelid = CAST(? AS pg_catalog.regclass)"
+              " AND strpos(CAST(? AS text), 'constraint \"' || k.conname || '\"') > 0",
+              PARAMS(value_text(sql_table(db, arena, &table->name)), value_text(failure->message)), &rows,
+              &ignored);
+    return rows_text(&rows, 0, 0);
+}
+
+const struct dialect postgresql_dialect = {
+    .name = "postgresql",
+    .products = {"PostgreSQL", "postgres"},
+    .driver_library = "psqlodbc",
+    /* No savepoint around each statement, no cursors of the driver's own, no change to line ends. */
+    .driver_options = "Protocol=7.4-0;UseDeclareFetch=0;LFConversion=0;UseServerSidePrepare=1;CommLog=0",
+    .quote = '"',
+    .folds_to_lower = true,
+    .name_limit = 63,
+    .begin_write = "BEGIN",
+    .begin_snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+    .insert = "INSERT INTO",
+    .insert_option = " OVERRIDING SYSTEM VALUE",
+    .table_options = "",
+    .create_stage = "CREATE UNLOGGED TABLE",
+    .stage_row_type = "bigint",
+    .stage_row_wire = WIRE_INT8,
+    .list_tables = "SELECT relname FROM pg_catalog.pg_class WHERE relname LIKE ? AND relkind = 'r'"
+                   " AND pg_catalog.pg_table_is_visible(oid)",
+    .list_cascades =
+        "SELECT n.nspname, c.relname FROM pg_catalog.pg_constraint k"
+        " JOIN pg_catalog.pg_class c ON c.oid = k.conrelid"
+        " JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
+        " WHERE k.confrelid = pg_catalog.to_regclass(quote_ident(?) || '.' || quote_ident(?))"
+        " AND k.conrelid <> k.confrelid AND k.conparentid = 0 AND k.confdeltype IN ('c', 'n', 'd')",
+    .session_busy = "SELECT 1" TAGGED_SESSIONS " AND wait_event_type IS DISTINCT FROM 'Client'",
+    .classify = classify,
+    .answered = answered,
+    .start_session = start_session,
+    .tag_session = tag_session,
+    .end_tagged = end_tagged,
+    .check_durability = check_durability,
+    .describe_table = postgresql_describe_table,
+    .describe_query = postgresql_describe_query,
+    .read = postgresql_read,
+    .column_type = postgresql_column_type,
+    .hold_table = hold_table,
+    .open_loader = open_loader,
+    .add_update = add_update,
+    .advance_sequence = advance_sequence,
+    .constraint_columns = constraint_columns,
+};

@@ -1,0 +1,16 @@
+/* What the files of the PostgreSQL dialect share. */
+#pragma once
+
+#include "dialect/sql.h"
+
+bool postgresql_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
+                               struct table *table, struct error *err);
+bool postgresql_describe_query(struct db *db, struct arena *arena, const char *query, struct params params,
+                               struct table *table, struct error *err);
+bool postgresql_column_type(struct db *db, struct arena *arena, const struct column *source,
+                            struct table_budget *budget, const char **type, struct error *err);
+bool postgresql_read(struct db *db, const struct selection *selection, struct row_sink sink,
+                     struct error *err);
+/* psqlODBC runs each part of a text that has semicolons, which would let a query end its read-only
+ * transaction. */
+bool postgresql_check_single(struct db *db, const char *sql, struct error *err);

@@ -1,0 +1,216 @@
+/* SQLite, through ODBC: sessions, errors, reading and writing. */
+#include "dialect/sqlite/sqlite.h"
+
+#include <strings.h>
+
+#include "base/text.h"
+#include "batch/number.h"
+#include "db/insert.h"
+
+struct reader {
+    struct row_sink sink;
+    struct row_space row;
+};
+
+/* The driver gives only SQLite's primary result codes, so the words must tell the rest. */
+static enum error_code classify(const char *sqlstate, long native, const char *message)
+{
+    (void)sqlstate;
+    switch (native) {
+    case -1: /* the driver's own */
+    case 1:  /* SQLITE_ERROR */
+        return text_starts(message, "no such table")                                      ? ERROR_NO_TABLE
+               : text_starts(message, "no such column")                                   ? ERROR_NO_COLUMN
+               : strstr(message, "already exists")                                        ? ERROR_DUPLICATE
+               : strstr(message, "no such savepoint") || strstr(message, "out of memory") ? ERROR_DATABASE
+                                                                                          : ERROR_STATEMENT;
+    case 3: /* SQLITE_PERM */
+    case 8: /* SQLITE_READONLY */
+        return ERROR_FORBIDDEN;
+    case 18: /* SQLITE_TOOBIG */
+    case 20: /* SQLITE_MISMATCH */
+        return ERROR_VALUE;
+    case 19: /* SQLITE_CONSTRAINT */
+        return text_starts(message, "UNIQUE") ? ERROR_DUPLICATE : ERROR_CONSTRAINT;
+    default:
+        return ERROR_DATABASE;
+    }
+}
+
+static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows journal;
+
+    (void)net_timeout_ms;
+    /* The driver lowers `synchronous`. EXTRA also syncs the removal of the journal, which is the commit. */
+    if (!db_execute(db, "PRAGMA synchronous = EXTRA", NO_PARAMS, err) ||
+        !db_execute(db, "PRAGMA temp_store = FILE", NO_PARAMS, err) ||
+        !db_select(db, &arena, "PRAGMA journal_mode", NO_PARAMS, &journal, err))
+        return false;
+    const char *mode = rows_text(&journal, 0, 0);
+
+    if (db->access == ACCESS_WRITE &&
+        (!mode || strcasecmp(mode, "off") == 0 || strcasecmp(mode, "memory") == 0)) {
+        error_put(err, ERROR_TARGET,
+                  "the database keeps no journal on disk, so it cannot roll back after a crash");
+        return error_hint(err,
+                          "Name a file after Database=, and remove JournalMode from the connection string.");
+    }
+    return true;
+}
+
+static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
+{
+    (void)db, (void)arena, (void)err;
+    *finding = (struct finding){true, "commits are durable"};
+    return true;
+}
+
+/*
+ * The driver hands everything over as text, with reals cut to 15 digits and text cut at a NUL. So each value
+ * is marked: t and text, a JSON string where it has a NUL, r and a real, X'..' for a blob, or an integer's
+ * digits.
+ */
+#define MARKED                                                                                         \
+    "CASE typeof(@) WHEN 'text' THEN CASE WHEN instr(@, char(0)) THEN json_quote(@) ELSE 't' || @ END" \
+    " WHEN 'real' THEN printf('r%!.18e', @) ELSE @ END"
+
+static bool unmark_json(const struct value *marked, struct buffer *scratch)
+{
+    json_auto_t *json = json_loadb(marked->bytes, marked->size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+
+    buffer_add(scratch, json_string_value(json), json_string_length(json));
+    return json;
+}
+
+static bool unmark(const struct value *marked, struct buffer *scratch, struct value *value)
+{
+    struct decimal decimal;
+    bool valid;
+
+    *value = (struct value){0};
+    scratch->size = 0;
+    if (!marked->size)
+        return marked->form == VALUE_NULL;
+    switch (*marked->bytes) {
+    case 't':
+        *value = value_slice(VALUE_TEXT, marked->bytes + 1, marked->size - 1);
+        return true;
+    case 'r':
+        value->form = VALUE_REAL;
+        return real_parse(marked->bytes + 1, marked->size - 1, false, &value->real);
+    case '"':
+        valid = unmark_json(marked, scratch);
+        *value = value_of_buffer(VALUE_TEXT, scratch);
+        return valid;
+    case 'X':
+        valid = marked->size >= 3 && hex_decode(scratch, marked->bytes + 2, marked->size - 3);
+        *value = value_of_buffer(VALUE_BYTES, scratch);
+        return valid;
+    default:
+        value->form = VALUE_INTEGER;
+        return decimal_parse(marked->bytes, marked->size, &decimal) &&
+               decimal_to_integer(&decimal, &value->integer);
+    }
+}
+
+static bool take_marked_row(void *context, const struct value *row, size_t width, struct error *err)
+{
+    struct reader *reader = context;
+
+    for (size_t i = 0; i < width; i++)
+        if (!unmark(&row[i], &reader->row.scratch[i], &reader->row.values[i]))
+            return error_set(err, ERROR_VALUE, "column %zu has text that holds a NUL and is not UTF-8",
+                             i + 1);
+    return reader->sink.take(reader->sink.context, reader->row.values, width, err);
+}
+
+static bool read_rows(struct db *db, const struct selection *selection, struct row_sink sink,
+                      struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    AUTO(buffer_free) struct buffer sql = {0};
+    struct reader reader = {.sink = sink};
+
+    for (size_t i = 0; i < selection->columns.count; i++) {
+        const struct column *column = selection->columns.items[i];
+        struct column stored = {.name = selection->query
+                                            ? arena_printf(&arena, "c%td", column - selection->table->columns)
+                                            : column->name};
+
+        buffer_add_text(&sql, i ? ", " : "SELECT ");
+        sql_add_each(db, &sql, &(struct column_list){&(const struct column *){&stored}, 1}, MARKED, "");
+        /* Unnamed, a column would be called by its whole expression. */
+        buffer_printf(&sql, " AS waybill_%zu", i);
+    }
+    if (selection->query)
+        buffer_add_text(&sql, " FROM " QUERY_TABLE);
+    else
+        sql_add_source(db, &sql, selection);
+    row_space_init(&reader.row, selection->columns.count);
+    bool complete =
+        db_run(db, &(struct statement){.sql = buffer_text(&sql), .sink = {take_marked_row, &reader}}, err);
+
+    row_space_free(&reader.row);
+    return complete;
+}
+
+/* The driver prepares an INSERT anew at each execution, unless it begins with WITH. */
+static bool open_loader(struct db *db, const char *table, const struct column_list *columns,
+                        struct loader **loader, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const char *head = arena_printf(&arena, "WITH waybill_unused AS (SELECT 1) INSERT OR ABORT INTO %s (%s)",
+                                    table, sql_each(db, &arena, columns, "@", ", "));
+
+    (void)err;
+    *loader =
+        insert_loader(db, &(struct insert_style){.head = head, .width = columns->count, .max_params = 1000});
+    return true;
+}
+
+static void add_update(struct db *db, struct buffer *sql, const struct update *update)
+{
+    buffer_printf(sql, "UPDATE OR ABORT %s AS t SET ", update->target);
+    sql_add_each(db, sql, &update->columns, "@ = s.@", ", ");
+    buffer_printf(sql, " FROM %s s WHERE %s AND %s AND (", update->stage, update->match, update->range);
+    sql_add_each(db, sql, &update->columns, "t.@ COLLATE BINARY", ", ");
+    buffer_add_text(sql, ") IS NOT (");
+    sql_add_each(db, sql, &update->columns, "s.@", ", ");
+    buffer_add_byte(sql, ')');
+}
+
+const struct dialect sqlite_dialect = {
+    .name = "sqlite",
+    .products = {"SQLite", "sqlite3"},
+    .driver_library = "sqlite3odbc",
+    /* StepAPI streams, as long as the transaction was begun in SQL rather than by the driver. */
+    .driver_options = "StepAPI=1;BigInt=1;NoWCHAR=1;LongNames=0;ShortNames=1;Timeout=1000000",
+    .driver_source_options = "NoCreat=1;",
+    .quote = '"',
+    .embedded = true,
+    .begin_write = "BEGIN IMMEDIATE",
+    .begin_snapshot = "BEGIN",
+    /* A table's own ON CONFLICT clause could drop or replace rows in silence. */
+    .insert = "INSERT OR ABORT INTO",
+    .insert_option = "",
+    .table_options = "",
+    .create_stage = "CREATE TABLE",
+    .stage_row_type = "INTEGER PRIMARY KEY",
+    .stage_row_indexed = true,
+    .list_tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE ?",
+    .list_cascades =
+        "SELECT t.schema, t.name FROM pragma_table_list t, pragma_foreign_key_list(t.name, t.schema) k"
+        " WHERE t.schema = ? AND k.\"table\" = ? COLLATE NOCASE AND t.name <> k.\"table\" COLLATE NOCASE"
+        " AND k.on_delete NOT IN ('RESTRICT', 'NO ACTION') AND (SELECT * FROM pragma_foreign_keys)",
+    .classify = classify,
+    .start_session = start_session,
+    .check_durability = check_durability,
+    .describe_table = sqlite_describe_table,
+    .describe_query = sqlite_describe_query,
+    .read = read_rows,
+    .column_type = sqlite_column_type,
+    .open_loader = open_loader,
+    .add_update = add_update,
+};

@@ -1,0 +1,245 @@
+/* The protocol from end to end, and the verdict on an attempt. */
+
+#include "transfer/transfer.h"
+
+/* How often an attempt mends something and starts over, before it leaves that to the next. */
+#define REPAIRS_LIMIT 4
+
+static bool check_role(const struct job *job, const struct connection_config *connection, struct error *err)
+{
+    if (job_may_use(job, connection))
+        return true;
+    error_put(err, ERROR_FORBIDDEN, "role \"%s\" may not use connection \"%s\"", job->enqueued_by,
+              connection->name);
+    return error_hint(err, "Add it, or a role that it is a member of, to the connection's \"roles\".");
+}
+
+static bool read_payload(struct transfer *transfer, struct error *err)
+{
+    const struct job *job = transfer->job;
+
+    if (strcmp(job->kind, "transfer") != 0) {
+        error_put(err, ERROR_PAYLOAD, "\"%s\" jobs are not supported by this version of Waybill", job->kind);
+        return error_hint(err, "Use the kind \"transfer\".");
+    }
+    return payload_check_size((size_t)job->payload_size, err) &&
+           payload_parse(job->payload, &transfer->arena, &transfer->payload, err) &&
+           config_find_target(transfer->host->config, transfer->payload.target.connection,
+                              &transfer->target_config, err);
+}
+
+static bool admit(struct transfer *transfer, struct error *err)
+{
+    return config_find_connection(transfer->host->config, transfer->payload.source.connection,
+                                  &transfer->source_config, err) &&
+           check_role(transfer->job, transfer->source_config, err) &&
+           check_role(transfer->job, transfer->target_config, err);
+}
+
+static bool reconcile(struct transfer *transfer, struct error *err)
+{
+    return ledger_reconcile(transfer, err) ||
+           (err->code == ERROR_NO_LEDGER && ledger_create(transfer, err) && ledger_reconcile(transfer, err));
+}
+
+static bool deliver(struct transfer *transfer, struct error *err)
+{
+    struct db *db = transfer->target;
+
+    if (!extract_start(transfer, err) ||
+        !plan_make(db, &transfer->payload, &spool_header(transfer->spool)->source, &transfer->arena,
+                   &transfer->plan, err))
+        return false;
+    /* Its one write lock is not to be held while a source takes its time, and the source may be the same
+     * file. */
+    if (db->dialect->embedded && !extract_await_seal(transfer, err))
+        return false;
+    if (!plan_prepare_target(db, &transfer->arena, &transfer->plan, err))
+        return false;
+    if (direct_possible(transfer))
+        return direct_apply(transfer, err);
+    if (!transfer->fenced && !reconcile(transfer, err))
+        return false;
+    if (transfer->committed || (stage_fill(transfer, err) && apply_staged(transfer, err)))
+        return true;
+    /* The table was there a moment ago, so it or the stage has just been dropped. */
+    if (err->code == ERROR_NO_TABLE && err->from_server)
+        err->code = ERROR_ALTERED;
+    return false;
+}
+
+/* Mends what this attempt can. Otherwise false, with the error that stands. */
+static bool repair(struct transfer *transfer, struct error *err)
+{
+    switch (err->code) {
+    case ERROR_DETOUR:
+        transfer->detoured = true;
+        return true;
+    case ERROR_ALTERED:
+        return true;
+    case ERROR_NO_LEDGER:
+        transfer->fenced = false;
+        return ledger_create(transfer, err);
+    case ERROR_STAGE:
+        return transfer->stage && stage_drop(transfer, transfer->stage, err);
+    case ERROR_SPOOL:
+    case ERROR_STALE: {
+        /* A generation bears its attempt's number, so each attempt can extract only once. */
+        bool may_extract = spool_header(transfer->spool)->generation < transfer->job->attempt;
+
+        extract_finish(transfer, true);
+        spool_unlink(transfer->spool);
+        extract_close(transfer);
+        transfer->chunks_staged = 0;
+        return may_extract;
+    }
+    default:
+        return false;
+    }
+}
+
+static bool run(struct transfer *transfer, struct error *err)
+{
+    const struct job *job = transfer->job;
+
+    /* A doubt is settled even for a job that could no longer run. */
+    if (!read_payload(transfer, err) || (!job->in_doubt && !admit(transfer, err)) ||
+        !session_open(transfer, transfer->target_config, ACCESS_WRITE, &transfer->target, err) ||
+        ((job->attempt > 1 || job->give_up) && !reconcile(transfer, err)))
+        return false;
+    if (transfer->committed)
+        return true;
+    if (job->give_up) {
+        *err = (struct error){0};
+        return false;
+    }
+    if (job->in_doubt && !admit(transfer, err))
+        return false;
+    for (int repairs = 0; !deliver(transfer, err); repairs++) {
+        transaction_abort(transfer);
+        if (repairs == REPAIRS_LIMIT || !repair(transfer, err))
+            return false;
+    }
+    return true;
+}
+
+static bool in_doubt(const struct transfer *transfer)
+{
+    enum knowledge knowledge = transfer->host->progress.knowledge;
+
+    return knowledge == KNOWLEDGE_NONE || (knowledge == KNOWLEDGE_HARMLESS && transfer->job->in_doubt);
+}
+
+/* Makes sure, as far as the target can be reached, that the batch has not been applied and never will be. */
+static bool shut_out(struct transfer *transfer, struct error *err)
+{
+    if (!transfer->target || transfer->fenced)
+        return true;
+    if (link_broken(transfer->target->link)) {
+        transfer->reconnected = true;
+        if (!session_open(transfer, transfer->target_config, ACCESS_WRITE, &transfer->target, err))
+            return true;
+    }
+    return reconcile(transfer, err) || err->code != ERROR_SUPERSEDED;
+}
+
+/* Rises with each chunk staged from a sealed spool, which no later attempt has to send again. */
+static int64_t lasting_progress(struct transfer *transfer)
+{
+    if (!transfer->chunks_staged || !transfer->spool || !spool_totals(transfer->spool).sealed)
+        return 0;
+    return spool_header(transfer->spool)->generation << 32 | transfer->chunks_staged;
+}
+
+static void set_text(json_t *report, const char *key, const char *text)
+{
+    json_object_set_new(report, key, text ? json_string(text) : json_null());
+}
+
+/* Fills in the report on a failure, and returns whether the job is over. */
+static bool judge_failure(struct transfer *transfer, const struct error *err, json_t *report)
+{
+    const struct job *job = transfer->job;
+    const char *reason = job->give_up ? job->give_up : error_reason(err);
+    const char *phase = transfer->host->progress.phase;
+
+    /* While there is a next attempt, the extract is worth finishing for it. */
+    extract_finish(transfer, reason);
+
+    int64_t mark = err->code == ERROR_LINK ? lasting_progress(transfer) : 0;
+    bool advanced = mark > job->mark;
+    bool free = job->give_up || advanced || err->code == ERROR_DOWN || err->code == ERROR_SUPERSEDED ||
+                err->code == ERROR_STALE;
+    struct error fencing = {0};
+
+    if (!reason && !free && job->last_try)
+        reason = "out of tries";
+    bool over = reason && err->code != ERROR_SUPERSEDED && (job->give_up || shut_out(transfer, &fencing)) &&
+                (transfer->committed || !in_doubt(transfer));
+
+    transfer_enter(transfer, phase);
+    set_text(report, "reason", over ? reason : NULL);
+    set_text(report, "error", err->code ? error_describe(err, &transfer->arena) : NULL);
+    set_text(report, "sqlstate", *err->sqlstate ? err->sqlstate : NULL);
+    set_text(report, "down", transfer->down);
+    json_object_set_new(report, "free", json_boolean(free));
+    json_object_set_new(report, "at_once", json_boolean(advanced));
+    json_object_set_new(report, "mark", json_integer(mark));
+    json_object_set_new(report, "fence", json_integer(transfer->fence));
+    return over;
+}
+
+/* Returns whether the target is known to hold no stage of this batch. */
+static bool clear_target(struct transfer *transfer)
+{
+    struct error ignored;
+
+    if (transfer->job->attempt == 1 && !transfer->stage)
+        return true;
+    return transfer->target && stage_drop_all(transfer, transfer->job->attempt, &ignored);
+}
+
+static json_t *close_transfer(struct transfer *transfer, json_t *report)
+{
+    json_object_update_missing_new(report, progress_to_json(&transfer->host->progress));
+    extract_close(transfer);
+    json_decref(transfer->rejects);
+    arena_free(&transfer->arena);
+    endpoints_rest(&transfer->host->endpoints);
+    return report;
+}
+
+json_t *attempt_run(struct host *host, const struct job *job)
+{
+    struct transfer transfer = {.host = host, .job = job, .rejects = json_object()};
+    struct error err = {0};
+    json_t *report = json_object();
+
+    bool over = run(&transfer, &err) || judge_failure(&transfer, &err, report);
+
+    if (transfer.committed) {
+        json_object_clear(report);
+        json_object_set_new(report, "result", json_loads(transfer.result ? transfer.result : "{}", 0, NULL));
+    }
+    set_text(report, "verdict", transfer.committed ? "done" : over ? "abandoned" : "failed");
+    if (over) {
+        extract_finish(&transfer, true);
+        spool_store_remove(&host->store, job->batch_id, job->attempt);
+        json_object_set_new(report, "clean", json_boolean(clear_target(&transfer)));
+    }
+    return close_transfer(&transfer, report);
+}
+
+json_t *attempt_sweep(struct host *host, const struct job *job)
+{
+    struct transfer transfer = {.host = host, .job = job};
+    struct error err;
+    bool swept = config_find_connection(host->config, job->target, &transfer.target_config, &err) &&
+                 session_open(&transfer, transfer.target_config, ACCESS_WRITE, &transfer.target, &err) &&
+                 session_evict(&transfer, transfer.target, job->attempt, &err) &&
+                 stage_drop_all(&transfer, job->attempt, &err);
+
+    return close_transfer(&transfer,
+                          json_pack("{s:s, s:b, s:s*}", "verdict", "swept", "clean", swept, "error",
+                                    swept ? NULL : error_describe(&err, &transfer.arena)));
+}

@@ -1,0 +1,56 @@
+/* A transfer's payload, checked and taken apart. Every failure here is ERROR_PAYLOAD. */
+#pragma once
+
+#include "db/db.h"
+
+#define PAYLOAD_SIZE_LIMIT MIB
+
+enum mode {
+    MODE_APPEND,
+    MODE_UPSERT,
+    MODE_REPLACE,
+    MODE_MIRROR,
+};
+
+enum new_columns {
+    NEW_COLUMNS_REFUSE,
+    NEW_COLUMNS_ADD,
+    NEW_COLUMNS_IGNORE,
+};
+
+/* What `rename` and `convert` say about one source column. */
+struct column_option {
+    const char *column;
+    const char *new_name;
+    unsigned conversions;
+};
+
+struct payload {
+    const char *text;
+    struct {
+        const char *connection;
+        struct table_name table;
+        struct name_list columns;
+        const char *where;
+        const char *query;
+        struct params params;
+    } source;
+    struct {
+        const char *connection;
+        struct table_name table;
+    } target;
+    enum mode mode;
+    struct name_list key;
+    struct column_option *options;
+    size_t option_count;
+    enum new_columns new_columns;
+    bool allow_empty;
+    int64_t max_rejects;
+    bool always_stage;
+};
+
+bool payload_check_size(size_t size, struct error *err);
+bool payload_parse(const char *text, struct arena *arena, struct payload *payload, struct error *err);
+const char *mode_name(enum mode mode);
+/* Reads "table" or "schema.table", where either part may be in double quotes, backticks or brackets. */
+bool table_name_parse(const char *text, struct arena *arena, struct table_name *name, struct error *err);

@@ -1,0 +1,305 @@
+#include "transfer/plan.h"
+
+#include <inttypes.h>
+#include <strings.h>
+#include <xxhash.h>
+
+#include "base/text.h"
+#include "batch/convert.h"
+#include "dialect/sql.h"
+#include "transfer/ddl.h"
+#include "transfer/source.h"
+
+static bool apply_options(struct plan *plan, struct arena *arena, struct error *err)
+{
+    const struct payload *payload = plan->payload;
+
+    plan->routes = ARENA_NEW(arena, struct route, plan->source->width);
+    for (size_t i = 0; i < plan->source->width; i++)
+        plan->routes[i] =
+            (struct route){.source = &plan->source->columns[i], .name = plan->source->columns[i].name};
+    for (const struct column_option *option = payload->options;
+         option < payload->options + payload->option_count; option++) {
+        const struct column *column;
+
+        if (!table_require(plan->source, option->column, "source", &column, err))
+            return error_wrap(err, "in \"%s\"", option->new_name ? "rename" : "convert");
+        struct route *route = &plan->routes[column - plan->source->columns];
+
+        route->name = option->new_name ? option->new_name : route->name;
+        route->conversions |= option->conversions;
+    }
+    return true;
+}
+
+/* A key may give a column's name in the target, or failing that in the source. */
+static bool find_key_route(const struct plan *plan, const char *name, const struct route **found,
+                           struct error *err)
+{
+    const struct column *column;
+
+    *found = NULL;
+    for (const struct route *route = plan->routes; route < plan->routes + plan->source->width; route++)
+        if (*found ? strcmp(route->name, name) == 0 : strcasecmp(route->name, name) == 0)
+            *found = route;
+    if (*found)
+        return true;
+    if (!table_require(plan->source, name, "source", &column, err))
+        return error_wrap(err, "in \"key\"");
+    *found = &plan->routes[column - plan->source->columns];
+    return true;
+}
+
+/* The payload's key, as source columns, or with `in_target` as the columns written. */
+static bool given_key(const struct plan *plan, bool in_target, struct arena *arena, struct column_list *key,
+                      struct error *err)
+{
+    const struct name_list *names = &plan->payload->key;
+
+    *key = (struct column_list){ARENA_NEW(arena, const struct column *, names->count), 0};
+    for (size_t i = 0; i < names->count; i++) {
+        const struct route *route;
+
+        if (!find_key_route(plan, names->names[i], &route, err))
+            return false;
+        const struct column *column = in_target ? route->target : route->source;
+
+        if (!column) {
+            error_put(err, ERROR_NO_COLUMN, "key column \"%s\" is not written: %s", route->name,
+                      route->left_out);
+            return error_hint(err, "Name a \"key\" whose columns the source supplies and the target stores.");
+        }
+        if (column_list_index(key, column) == key->count)
+            key->items[key->count++] = column;
+    }
+    return true;
+}
+
+/* Replacing with rows set aside must know which old rows to keep. */
+static bool needs_key(const struct payload *payload)
+{
+    return payload->mode == MODE_UPSERT || payload->mode == MODE_MIRROR ||
+           (payload->mode == MODE_REPLACE && payload->max_rejects);
+}
+
+static bool lacks_key(const struct plan *plan, const char *why, struct error *err)
+{
+    error_put(err, ERROR_PAYLOAD, "%s%s needs a key, but %s", mode_name(plan->payload->mode),
+              plan->payload->mode == MODE_REPLACE ? " with \"max_rejects\"" : "", why);
+    return error_hint(err, "List the columns that identify a row in \"key\".");
+}
+
+static bool plan_creation(struct db *db, struct arena *arena, struct plan *plan, struct error *err)
+{
+    struct column_list key;
+
+    if (!given_key(plan, false, arena, &key, err))
+        return false;
+    if (!key.count)
+        key = table_key(plan->source, arena);
+    if (!key.count && needs_key(plan->payload))
+        return lacks_key(plan, "the target does not exist and the source has no primary key", err);
+    return ddl_create_table(db, arena, plan, &key, err);
+}
+
+static bool route_missing(struct db *db, struct arena *arena, struct plan *plan, struct route *route,
+                          struct error *err)
+{
+    struct nearest nearest = {.wanted = route->name};
+
+    if (plan->payload->new_columns == NEW_COLUMNS_ADD)
+        return ddl_add_column(db, arena, plan, route, err);
+    route->left_out = "the target has no such column";
+    if (plan->payload->new_columns == NEW_COLUMNS_IGNORE)
+        return true;
+    for (size_t i = 0; i < plan->target.width; i++)
+        nearest_offer(&nearest, plan->target.columns[i].name);
+    error_put(err, ERROR_NO_COLUMN, "target table \"%s\" has no column \"%s\"", plan->target.name.table,
+              route->name);
+    return error_hint(
+        err,
+        "Add it, \"rename\" it (the nearest is \"%s\"), or set \"new_columns\" to \"add\" or \"ignore\".",
+        nearest.best);
+}
+
+static bool route_columns(struct db *db, struct arena *arena, struct plan *plan, struct error *err)
+{
+    plan->columns.items = ARENA_NEW(arena, const struct column *, plan->source->width);
+    plan->source_of = ARENA_NEW(arena, size_t, plan->source->width);
+    for (size_t i = 0; i < plan->source->width; i++) {
+        struct route *route = &plan->routes[i];
+        const struct column *column = table_find(&plan->target, route->name);
+        size_t earlier = column_list_index(&plan->columns, column);
+
+        if (earlier < plan->columns.count) {
+            error_put(err, ERROR_PAYLOAD, "source columns \"%s\" and \"%s\" would both go into \"%s\"",
+                      plan->routes[plan->source_of[earlier]].source->name, route->source->name, route->name);
+            return error_hint(err, "Use \"rename\", or leave one out.");
+        }
+        if (!column) {
+            if (!route_missing(db, arena, plan, route, err))
+                return false;
+        } else if (column->generated) {
+            route->left_out = "the target computes it";
+        } else {
+            route->target = column;
+            plan->source_of[plan->columns.count] = i;
+            plan->columns.items[plan->columns.count++] = column;
+        }
+    }
+    if (plan->columns.count || plan->ddl.count)
+        return true;
+    error_put(err, ERROR_NO_COLUMN, "none of the source's columns can be written to \"%s\"",
+              plan->target.name.table);
+    return error_hint(err, "Check the target's name, or match the columns with \"rename\".");
+}
+
+static bool choose_key(struct plan *plan, struct arena *arena, struct error *err)
+{
+    if (!given_key(plan, true, arena, &plan->key, err))
+        return false;
+    plan->keyed = plan->key.count || needs_key(plan->payload);
+    if (!plan->key.count)
+        plan->key = table_key(&plan->target, arena);
+    if (!plan->key.count && plan->keyed)
+        return lacks_key(plan, "the target has no primary key", err);
+    for (size_t i = 0; i < plan->key.count; i++) {
+        const struct column *column = plan->key.items[i];
+
+        if (column_list_index(&plan->columns, column) == plan->columns.count) {
+            plan->key.count = 0;
+            return !plan->keyed ||
+                   lacks_key(plan, arena_printf(arena, "the source does not supply \"%s\"", column->name),
+                             err);
+        }
+        plan->key_nullable |= !column->not_null;
+        /* A NULL would match no row, and be added again by each run. */
+        plan->target.columns[column - plan->target.columns].not_null = true;
+    }
+    return true;
+}
+
+static uint64_t shape_of(const struct table *table)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+
+    for (const struct column *column = table->columns; column < table->columns + table->width; column++)
+        buffer_printf(&text, "%s\n%s\n%s\n%d %d %d\n", column->name, column->declared, column->collation,
+                      column->not_null, column->generated, column->key_position);
+    buffer_add_text(&text, table->unfit ? table->unfit : "");
+    return XXH3_64bits(text.data, text.size);
+}
+
+static bool check_target(const struct plan *plan, struct error *err)
+{
+    if (plan->target.unfit) {
+        error_put(err, ERROR_TARGET, "target \"%s\" %s", plan->target.name.table, plan->target.unfit);
+        return error_hint(err, "Load an ordinary, transactional table.");
+    }
+    return true;
+}
+
+static bool is_reserved(const char *table)
+{
+    return !strcasecmp(table, "waybill_ledger") || !strcasecmp(table, "waybill_chunk") ||
+           !strcasecmp(table, "waybill_turn") ||
+           !strncasecmp(table, "waybill_stage_", strlen("waybill_stage_"));
+}
+
+bool plan_make(struct db *db, const struct payload *payload, const struct table *source, struct arena *arena,
+               struct plan *plan, struct error *err)
+{
+    *plan = (struct plan){
+        .payload = payload, .source = source, .ddl = {ARENA_NEW(arena, const char *, source->width), 0}};
+    if (is_reserved(payload->target.table.table)) {
+        error_put(err, ERROR_TARGET, "\"%s\" is one of Waybill's own tables", payload->target.table.table);
+        return error_hint(err, "Give the target another name.");
+    }
+    if (!apply_options(plan, arena, err) ||
+        !table_describe(db, arena, &payload->target.table, &plan->target, err))
+        return false;
+    if (!plan->target.width)
+        return plan_creation(db, arena, plan, err);
+    plan->target_sql = sql_table(db, arena, &plan->target.name);
+    plan->target_shape = shape_of(&plan->target);
+    return check_target(plan, err) && route_columns(db, arena, plan, err) &&
+           (plan->ddl.count || choose_key(plan, arena, err));
+}
+
+bool plan_prepare_target(struct db *db, struct arena *arena, struct plan *plan, struct error *err)
+{
+    struct error failure = {0};
+
+    if (!plan->ddl.count)
+        return true;
+    /* Another job may be making the same change, so what counts is how the table looks afterwards. */
+    for (size_t i = 0; i < plan->ddl.count; i++)
+        db_execute(db, plan->ddl.names[i], NO_PARAMS, &failure);
+    if (plan_make(db, plan->payload, plan->source, arena, plan, err) && !plan->ddl.count)
+        return true;
+    if (failure.code)
+        *err = failure;
+    else if (plan->ddl.count)
+        error_put(err, ERROR_TARGET, "it cannot be found after being created");
+    if (error_reason(err) && !*err->hint)
+        error_put_hint(err, "Create the table and its schema yourself, or let this login create them.");
+    return error_wrap(err, "could not prepare target table \"%s\"",
+                      table_name_show(&plan->payload->target.table, arena));
+}
+
+bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct table now;
+
+    if ((db->dialect->hold_table &&
+         !db_execute(db, db->dialect->hold_table(&arena, plan->target_sql), NO_PARAMS, err)) ||
+        !table_describe(db, &arena, &plan->target.name, &now, err))
+        return false;
+    return shape_of(&now) == plan->target_shape ||
+           error_set(err, ERROR_ALTERED, "target table \"%s\" was altered meanwhile",
+                     plan->target.name.table);
+}
+
+const char *plan_name_row(const struct plan *plan, int64_t number, const struct value *row,
+                          struct arena *arena)
+{
+    AUTO(buffer_free) struct buffer key = {0};
+
+    for (size_t i = 0; i < plan->source->width; i++) {
+        const struct route *route = &plan->routes[i];
+
+        if (plan->key.count ? column_list_index(&plan->key, route->target) < plan->key.count
+                            : route->source->key_position > 0)
+            buffer_printf(&key, "%s%s = %s", key.size ? ", " : " (", route->name,
+                          value_excerpt(&row[i], arena));
+    }
+    return arena_printf(arena, "row %" PRId64 "%s%s", number, buffer_text(&key), key.size ? ")" : "");
+}
+
+bool plan_fit_value(const struct plan *plan, size_t column, const struct value *row, struct row_space *fitted,
+                    struct error *err)
+{
+    const struct route *route = &plan->routes[plan->source_of[column]];
+
+    fitted->values[column] = row[plan->source_of[column]];
+    return value_convert(&fitted->values[column], &route->source->type, route->target, route->conversions,
+                         &fitted->scratch[column], err);
+}
+
+bool plan_fit_row(const struct plan *plan, int64_t number, const struct value *row, struct row_space *fitted,
+                  struct error *err)
+{
+    for (size_t i = 0; i < plan->columns.count; i++)
+        if (!plan_fit_value(plan, i, row, fitted, err)) {
+            AUTO(arena_free) struct arena arena = {0};
+            const struct column *column = plan->columns.items[i];
+            const struct error cause = *err;
+
+            error_put(err, ERROR_VALUE, "column \"%s\", %s: the target column (%.200s) %s", column->name,
+                      plan_name_row(plan, number, row, &arena),
+                      *column->declared ? column->declared : "no type", cause.message);
+            return error_hint(err, "%s", cause.hint);
+        }
+    return true;
+}

@@ -1,0 +1,67 @@
+#include <inttypes.h>
+
+#include "transfer/transfer.h"
+
+void transfer_enter(struct transfer *transfer, const char *phase)
+{
+    PROGRESS_SET(&transfer->host->progress, phase, phase);
+}
+
+const char *session_tag(struct transfer *transfer, int64_t attempt, enum access access)
+{
+    return arena_printf(&transfer->arena, "waybill %s %" PRId64 " %s", transfer->job->batch_id, attempt,
+                        access == ACCESS_READ ? "source" : "target");
+}
+
+bool session_open(struct transfer *transfer, const struct connection_config *config, enum access access,
+                  struct db **db, struct error *err)
+{
+    struct host *host = transfer->host;
+    struct endpoint *endpoint = endpoints_find(&host->endpoints, config, access);
+    const char *tag = session_tag(transfer, transfer->job->attempt, access);
+
+    *db = NULL;
+    /* Only a new login shows that an outage is over. */
+    if (job_probes(transfer->job, config->name) || !endpoint_reuse(endpoint, tag)) {
+        PROGRESS_SET(&host->progress, connecting, config->name);
+        host->announce(host);
+        bool connected = endpoint_connect(endpoint, host->config->net_timeout_ms, tag, err);
+
+        PROGRESS_SET(&host->progress, connecting, NULL);
+        if (!connected) {
+            transfer->down = config->name;
+            return false;
+        }
+        PROGRESS_SET(&host->progress, reached, config->name);
+        host->announce(host);
+    }
+    *db = endpoint->db;
+    return true;
+}
+
+bool session_evict(struct transfer *transfer, struct db *db, int64_t attempt, struct error *err)
+{
+    /* It may have gone by itself; and if we may not end it, we can still wait for it. */
+    return !db->dialect->end_tagged ||
+           db->dialect->end_tagged(db, session_tag(transfer, attempt, db->access), err) ||
+           err->code != ERROR_LINK;
+}
+
+bool transaction_begin(struct transfer *transfer, struct error *err)
+{
+    transfer->in_transaction = true;
+    return db_execute(transfer->target, transfer->target->dialect->begin_write, NO_PARAMS, err);
+}
+
+bool transaction_commit(struct transfer *transfer, struct error *err)
+{
+    transfer->in_transaction = !db_execute(transfer->target, "COMMIT", NO_PARAMS, err);
+    return !transfer->in_transaction;
+}
+
+void transaction_abort(struct transfer *transfer)
+{
+    if (transfer->in_transaction)
+        db_rollback(transfer->target);
+    transfer->in_transaction = false;
+}

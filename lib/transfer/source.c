@@ -1,0 +1,117 @@
+#include "transfer/source.h"
+
+#include "base/text.h"
+
+bool table_describe(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
+                    struct error *err)
+{
+    size_t limit = db->dialect->name_limit;
+
+    if (limit && (strlen(name->table) > limit || (name->schema && strlen(name->schema) > limit))) {
+        error_put(err, ERROR_NO_TABLE, "the name \"%.200s\" is over the limit of %zu bytes",
+                  table_name_show(name, arena), limit);
+        return error_hint(err, "Give a shorter name.");
+    }
+    if (!db->dialect->describe_table(db, arena, name, table, err))
+        return false;
+    table->engine = db->dialect->name;
+    return true;
+}
+
+static bool no_such_table(struct db *db, const struct table_name *name, struct arena *arena,
+                          struct error *err)
+{
+    struct nearest nearest = {.wanted = name->table};
+    struct rows tables = {0};
+
+    if (!name->schema &&
+        !db_select(db, arena, db->dialect->list_tables, PARAMS(value_text("%")), &tables, err))
+        return false;
+    for (size_t i = 0; i < tables.count; i++)
+        nearest_offer(&nearest, rows_text(&tables, i, 0));
+    error_put(err, ERROR_NO_TABLE, "table \"%.200s\" does not exist", table_name_show(name, arena));
+    error_put_hint(err, "Check the name and its schema, and that this login may read it.");
+    if (nearest.distance <= 3)
+        nearest_hint(&nearest, err);
+    return false;
+}
+
+static bool describe(const struct payload *payload, struct arena *arena, struct source *source,
+                     struct error *err)
+{
+    struct db *db = source->db;
+
+    if (payload->source.query)
+        return db->dialect->describe_query(db, arena, payload->source.query, payload->source.params,
+                                           &source->whole, err);
+    return table_describe(db, arena, &payload->source.table, &source->whole, err) &&
+           (source->whole.width || no_such_table(db, &payload->source.table, arena, err));
+}
+
+static bool select_columns(const struct name_list *wanted, struct arena *arena, struct source *source,
+                           struct error *err)
+{
+    struct column_list *columns = &source->selection.columns;
+    struct table *selected = &source->selected;
+
+    *columns = table_columns(&source->whole, arena);
+    if (wanted->count)
+        *columns =
+            (struct column_list){ARENA_NEW(arena, const struct column *, wanted->count), wanted->count};
+    for (size_t i = 0; i < wanted->count; i++)
+        if (!table_require(&source->whole, wanted->names[i], "table", &columns->items[i], err))
+            return false;
+    *selected = (struct table){.engine = source->db->dialect->name,
+                               .columns = ARENA_NEW(arena, struct column, columns->count)};
+
+    struct column_list key = table_key(&source->whole, arena);
+    bool whole_key = true;
+
+    for (size_t i = 0; i < key.count; i++)
+        whole_key &= column_list_index(columns, key.items[i]) < columns->count;
+    for (size_t i = 0; i < columns->count; i++) {
+        const struct column *twin = table_find(selected, columns->items[i]->name);
+
+        if (twin && strcmp(twin->name, columns->items[i]->name) == 0) {
+            error_put(err, ERROR_PAYLOAD, "column \"%s\" is selected twice", twin->name);
+            return error_hint(err, "Select it once, or give each its own name in a query.");
+        }
+        selected->columns[selected->width++] = *columns->items[i];
+        selected->columns[i].key_position *= whole_key;
+    }
+    return true;
+}
+
+static bool in_source(struct error *err)
+{
+    if (!*err->hint && error_reason(err))
+        error_put_hint(err, "%s",
+                       err->code == ERROR_FORBIDDEN
+                           ? "Grant this login SELECT on what the job reads; a source's SQL may not write."
+                           : "Correct the payload's source, then retry the job.");
+    err->from_server = false;
+    return error_wrap(err, "source");
+}
+
+bool source_open(struct db *db, const struct payload *payload, struct arena *arena, struct source *source,
+                 struct error *err)
+{
+    *source = (struct source){.db = db,
+                              .selection = {.table = &source->whole,
+                                            .where = payload->source.where,
+                                            .query = payload->source.query,
+                                            .params = payload->source.params}};
+    if (db_execute(db, db->dialect->begin_snapshot, NO_PARAMS, err) &&
+        describe(payload, arena, source, err) && select_columns(&payload->source.columns, arena, source, err))
+        return true;
+    db_rollback(db);
+    return in_source(err);
+}
+
+bool source_read(const struct source *source, struct row_sink sink, struct error *err)
+{
+    bool complete = source->db->dialect->read(source->db, &source->selection, sink, err);
+
+    db_rollback(source->db);
+    return complete || in_source(err);
+}

@@ -1,0 +1,288 @@
+/* Step 2: from the spool into a stage on the target, one committed chunk at a time. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "dialect/sql.h"
+#include "transfer/transfer.h"
+
+#define CHUNKS_OF_STAGE " FROM waybill_chunk WHERE stage = ?"
+
+static const char *stage_prefix(struct transfer *transfer)
+{
+    char *prefix = arena_printf(&transfer->arena, "waybill_stage_%s_", transfer->job->batch_id);
+    char *out = prefix;
+
+    for (const char *at = prefix; *at; at++)
+        if (*at != '-')
+            *out++ = *at;
+    *out = '\0';
+    return prefix;
+}
+
+/* The name tells generations apart, and plans too, so that nothing staged under another can mix in. */
+static bool name_stage(struct transfer *transfer, struct error *err)
+{
+    struct arena *arena = &transfer->arena;
+    struct db *db = transfer->target;
+    const struct spool_header *header = spool_header(transfer->spool);
+    const struct column_list *columns = &transfer->plan.columns;
+    struct column *number = ARENA_NEW(arena, struct column, 1);
+    uint64_t identity =
+        XXH3_64bits_withSeed(&header->started_us, sizeof(header->started_us), transfer->plan.target_shape);
+
+    transfer->stage = arena_printf(arena, "%s%" PRId64 "_%08" PRIx32, stage_prefix(transfer),
+                                   header->generation, (uint32_t)identity);
+    transfer->stage_sql = sql_name(db, arena, transfer->stage);
+    *number = (struct column){.name = STAGE_ROW, .type = type_integer(64, false)};
+    number->type.wire = db->dialect->stage_row_wire;
+    transfer->stage_columns =
+        (struct column_list){ARENA_NEW(arena, const struct column *, columns->count + 1), 0};
+    for (size_t i = 0; i <= columns->count; i++)
+        transfer->stage_columns.items[transfer->stage_columns.count++] =
+            i < columns->count ? columns->items[i] : number;
+    if (table_find(&transfer->plan.target, STAGE_ROW)) {
+        error_put(err, ERROR_TARGET, "the target has a column \"" STAGE_ROW "\", a name that Waybill needs");
+        return error_hint(err, "Rename that column.");
+    }
+    return true;
+}
+
+static bool create_stage(struct transfer *transfer, struct error *err)
+{
+    AUTO(buffer_free) struct buffer sql = {0};
+    struct db *db = transfer->target;
+    const struct column_list *columns = &transfer->plan.columns;
+
+    buffer_printf(&sql, "%s IF NOT EXISTS %s (", db->dialect->create_stage, transfer->stage_sql);
+    for (size_t i = 0; i < columns->count; i++) {
+        const struct column *column = columns->items[i];
+
+        sql_add_name(db, &sql, column->name);
+        buffer_printf(&sql, " %s%s NULL, ", column->staged_as ? column->staged_as : column->declared,
+                      column->collation);
+    }
+    buffer_printf(&sql, STAGE_ROW " %s)%s", db->dialect->stage_row_type, db->dialect->table_options);
+    if (db_execute(db, buffer_text(&sql), NO_PARAMS, err))
+        return true;
+    if (err->code == ERROR_DUPLICATE)
+        err->code = ERROR_STAGE;
+    if (err->code == ERROR_FORBIDDEN)
+        error_put_hint(err, "Let this login create and drop tables in its default schema.");
+    return error_wrap(err, "could not create the stage");
+}
+
+bool stage_drop(struct transfer *transfer, const char *name, struct error *err)
+{
+    struct db *db = transfer->target;
+
+    /* In this order, whatever is left can be found by listing tables. */
+    return (db_execute(db, "DELETE" CHUNKS_OF_STAGE, PARAMS(value_text(name)), err) ||
+            err->code == ERROR_NO_TABLE) &&
+           db_execute(db,
+                      arena_printf(&transfer->arena, "DROP TABLE IF EXISTS %s",
+                                   sql_name(db, &transfer->arena, name)),
+                      NO_PARAMS, err);
+}
+
+bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct error *err)
+{
+    const char *prefix = stage_prefix(transfer);
+    struct rows stages;
+
+    if (!db_select(transfer->target, &transfer->arena, transfer->target->dialect->list_tables,
+                   PARAMS(value_text(arena_printf(&transfer->arena, "%s%%", prefix))), &stages, err))
+        return false;
+    for (size_t i = 0; i < stages.count; i++) {
+        const char *name = rows_text(&stages, i, 0);
+
+        if (strtoll(name + strlen(prefix), NULL, 10) <= newest_generation && !stage_drop(transfer, name, err))
+            return false;
+    }
+    return true;
+}
+
+static const char *checksum_text(const struct chunk *chunk, struct arena *arena)
+{
+    return arena_printf(arena, "%016" PRIx64, chunk->checksum);
+}
+
+/* Compares the record of staged chunks with the spool, and gives the rows that they should hold. */
+static bool verify_chunks(struct transfer *transfer, int64_t *rows, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows staged;
+
+    if (!db_select(transfer->target, &arena,
+                   "SELECT chunk, row_count, checksum" CHUNKS_OF_STAGE " ORDER BY chunk",
+                   PARAMS(value_text(transfer->stage)), &staged, err))
+        return ledger_failed(err);
+    *rows = 0;
+    for (size_t i = 0; i < staged.count; i++) {
+        struct chunk chunk;
+
+        if (spool_await(transfer->spool, (int64_t)i + 1, 0, &chunk, err) != SPOOL_CHUNK ||
+            rows_integer(&staged, i, 0) != chunk.number || rows_integer(&staged, i, 1) != chunk.rows ||
+            strcmp(rows_text(&staged, i, 2), checksum_text(&chunk, &arena)) != 0)
+            return error_set(err, ERROR_STAGE, "chunk %zu of the stage is missing, or is not the spool's",
+                             i + 1);
+        *rows += chunk.rows;
+    }
+    transfer->chunks_staged = (int64_t)staged.count;
+    return true;
+}
+
+/* The numbers' sum shows a row that was removed even if another was added. It is taken in parts, to stay in
+ * range. */
+static bool verify_rows(struct transfer *transfer, int64_t expected, struct error *err)
+{
+    const int64_t part = 1000003;
+    int64_t rest = expected % part;
+    struct rows found;
+
+    if (!db_select(transfer->target, &transfer->arena,
+                   arena_printf(&transfer->arena,
+                                "SELECT count(*), max(abs(" STAGE_ROW ")), sum(abs(" STAGE_ROW ") %% %" PRId64
+                                "),"
+                                " count(CASE WHEN " STAGE_ROW " < 0 THEN 1 END) FROM %s",
+                                part, transfer->stage_sql),
+                   NO_PARAMS, &found, err))
+        return false;
+    if (rows_integer(&found, 0, 0) != expected || rows_integer(&found, 0, 1) != expected ||
+        rows_integer(&found, 0, 2) != expected / part * (part * (part - 1) / 2) + rest * (rest + 1) / 2)
+        return error_set(err, ERROR_STAGE,
+                         "the stage has %" PRId64 " rows, which are not the %" PRId64 " sent to it",
+                         rows_integer(&found, 0, 0), expected);
+    transfer->rejected = rows_integer(&found, 0, 3);
+    return true;
+}
+
+bool stage_verify(struct transfer *transfer, struct error *err)
+{
+    struct spool_totals manifest = spool_totals(transfer->spool);
+    int64_t rows;
+
+    if (!verify_chunks(transfer, &rows, err))
+        return false;
+    if (transfer->chunks_staged != manifest.chunks)
+        return error_set(err, ERROR_STAGE, "the stage has %" PRId64 " of the manifest's %" PRId64 " chunks",
+                         transfer->chunks_staged, manifest.chunks);
+    return verify_rows(transfer, manifest.rows, err);
+}
+
+static bool open_stage_loader(struct load *load, struct loader **loader, struct error *err)
+{
+    struct transfer *transfer = load->transfer;
+
+    return transfer->target->dialect->open_loader(transfer->target, transfer->stage_sql,
+                                                  &transfer->stage_columns, loader, err);
+}
+
+static bool send_rows(void *context, int64_t first, int64_t last, struct error *err)
+{
+    AUTO(loader_free) struct loader *loader = NULL;
+
+    return open_stage_loader(context, &loader, err) && load_rows(context, loader, first, last, err) &&
+           loader->finish(loader, err);
+}
+
+static bool send_placeholder(struct load *load, int64_t row, bool with_key, struct error *err)
+{
+    AUTO(loader_free) struct loader *loader = NULL;
+
+    return open_stage_loader(load, &loader, err) && load_placeholder(load, loader, row, with_key, err) &&
+           loader->finish(loader, err);
+}
+
+static bool send_keyed_placeholder(void *context, int64_t first, int64_t last, struct error *err)
+{
+    (void)last;
+    return send_placeholder(context, first, true, err);
+}
+
+static bool send_bare_placeholder(void *context, int64_t row, struct error *err)
+{
+    return send_placeholder(context, row, false, err);
+}
+
+static bool row_refused(void *context, int64_t row, struct error *err)
+{
+    struct load *load = context;
+    struct transfer *transfer = load->transfer;
+    struct error refusal = *err;
+
+    if (!load_seek(load, row, err))
+        return false;
+    *err = refusal;
+    error_put_context(err, "%s", plan_name_row(&transfer->plan, row, load->source.values, &transfer->arena));
+    if (!*err->hint)
+        error_put_hint(err, "Correct the row or the target column, then retry the job.");
+    /* The key itself may be what the server refuses. */
+    return reject_row(transfer, row, load->source.values, err) &&
+           sift(transfer->target, &(struct sieve){send_keyed_placeholder, send_bare_placeholder, load}, row,
+                row, err);
+}
+
+static bool send_chunk(struct load *load, bool carefully, struct error *err)
+{
+    struct transfer *transfer = load->transfer;
+    const struct chunk *chunk = &load->chunk;
+    int64_t last = chunk->first_row + chunk->rows - 1;
+    AUTO(arena_free) struct arena arena = {0};
+
+    json_object_clear(transfer->rejects);
+    if (!transaction_begin(transfer, err) || !ledger_prove(transfer, err) ||
+        !(carefully ? sift(transfer->target, &(struct sieve){send_rows, row_refused, load}, chunk->first_row,
+                           last, err)
+                    : send_rows(load, chunk->first_row, last, err)))
+        return false;
+    if (!db_execute(transfer->target,
+                    "INSERT INTO waybill_chunk (stage, chunk, row_count, checksum) VALUES (?, ?, ?, ?)",
+                    PARAMS(value_text(transfer->stage), value_integer(chunk->number),
+                           value_integer(chunk->rows), value_text(checksum_text(chunk, &arena))),
+                    err))
+        return ledger_failed(err);
+    if (!reject_publish(transfer, false, err) || !transaction_commit(transfer, err))
+        return false;
+    transfer->chunks_staged = chunk->number;
+    PROGRESS_SET(&transfer->host->progress, rows_sent, last);
+    return true;
+}
+
+static bool stage_chunk(struct load *load, const struct chunk *chunk, struct error *err)
+{
+    if (!load_read(load, chunk, err))
+        return false;
+    if (send_chunk(load, false, err))
+        return true;
+    if (!is_row_error(err))
+        return false;
+    transaction_abort(load->transfer);
+    return send_chunk(load, true, err);
+}
+
+bool stage_fill(struct transfer *transfer, struct error *err)
+{
+    AUTO(load_free) struct load load = {0};
+    int64_t generation = spool_header(transfer->spool)->generation;
+    int64_t rows;
+
+    transfer_enter(transfer, "transfer");
+    transfer->rejected = 0;
+    if (!name_stage(transfer, err) || (generation > 1 && !stage_drop_all(transfer, generation - 1, err)) ||
+        !create_stage(transfer, err) || !verify_chunks(transfer, &rows, err) ||
+        (rows && !verify_rows(transfer, rows, err)))
+        return false;
+    PROGRESS_SET(&transfer->host->progress, rows_sent, rows);
+    load_init(&load, transfer);
+    for (;;) {
+        struct chunk chunk;
+        enum spool_wait next =
+            spool_await(transfer->spool, transfer->chunks_staged + 1, SPOOL_NO_DEADLINE, &chunk, err);
+
+        if (next != SPOOL_CHUNK)
+            return next == SPOOL_END;
+        if (!stage_chunk(&load, &chunk, err))
+            return false;
+    }
+}

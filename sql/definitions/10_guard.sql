@@ -1,0 +1,103 @@
+-- The states of a job, enforced for Waybill and for people alike.
+
+CREATE OR REPLACE FUNCTION waybill.connection_name(given text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN octet_length(given) < 64 THEN lower(given COLLATE "C") END;
+
+-- Notes what the claim needs to know, without judging the payload: the worker does that.
+CREATE OR REPLACE FUNCTION waybill.read_payload() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF getdatabaseencoding() = 'SQL_ASCII' THEN
+        PERFORM convert_to(NEW.payload::text, 'UTF8');
+    END IF;
+    NEW.source_connection := waybill.connection_name(NEW.payload #>> '{source,connection}');
+    NEW.target_connection := waybill.connection_name(NEW.payload #>> '{target,connection}');
+    NEW.appends := coalesce(NEW.payload ->> 'mode', 'append') = 'append';
+    NEW.turn := md5(NEW.target_connection || '/' || lower(translate(
+        coalesce((NEW.payload #>> '{target,schema}') || '.', '') ||
+        coalesce(NEW.payload #>> '{target,table}', split_part(NEW.payload #>> '{source,table}', '.', -1)),
+        '"`[]', '')));
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER read_payload BEFORE INSERT OR UPDATE OF payload ON waybill.job
+FOR EACH ROW EXECUTE FUNCTION waybill.read_payload();
+
+CREATE OR REPLACE FUNCTION waybill.guard_insert() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE 'a new job must be ready, untried, and enqueued by the role that inserts it'
+        USING ERRCODE = 'check_violation', HINT = 'Leave out status, attempt, try_count and enqueued_by.';
+END $$;
+
+CREATE OR REPLACE TRIGGER guard_insert BEFORE INSERT ON waybill.job FOR EACH ROW
+WHEN (NEW.status <> 'ready' OR NEW.attempt <> 0 OR NEW.try_count <> 0 OR NEW.enqueued_by <> current_user
+      OR NEW.started_at IS NOT NULL OR NEW.doubt_from IS NOT NULL)
+EXECUTE FUNCTION waybill.guard_insert();
+
+CREATE OR REPLACE FUNCTION waybill.guard_update() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF (NEW.id, NEW.batch_id, NEW.enqueued_by) IS DISTINCT FROM (OLD.id, OLD.batch_id, OLD.enqueued_by) THEN
+        RAISE 'the id, batch_id and enqueued_by of job % cannot change', OLD.id USING ERRCODE = 'check_violation';
+    END IF;
+    IF NEW.attempt < OLD.attempt THEN
+        RAISE 'the attempt of job % cannot fall', OLD.id USING ERRCODE = 'check_violation';
+    END IF;
+    IF OLD.started_at IS NOT NULL AND OLD.status <> 'abandoned'
+       AND (NEW.kind, NEW.payload) IS DISTINCT FROM (OLD.kind, OLD.payload) THEN
+        RAISE 'the payload of job % is fixed, as it has been attempted', OLD.id
+            USING ERRCODE = 'check_violation', HINT = 'Abandon the job, change the payload, then retry it.';
+    END IF;
+    IF NEW.status = OLD.status THEN
+        RETURN NEW;
+    END IF;
+
+    IF (OLD.status, NEW.status) NOT IN (
+        ('ready', 'working'), ('working', 'done'), ('working', 'failed'), ('working', 'abandoned'),
+        ('failed', 'ready'), ('failed', 'abandoned'), ('ready', 'abandoned'), ('abandoned', 'ready')) THEN
+        RAISE 'job % cannot go from % to %', OLD.id, OLD.status, coalesce(NEW.status, 'NULL')
+            USING ERRCODE = 'check_violation';
+    END IF;
+    IF NEW.status = 'working' THEN
+        NEW.started_at := coalesce(OLD.started_at, now());
+        NEW.claimed_at := clock_timestamp();
+    ELSIF NEW.status = 'done' THEN
+        NEW.finished_at := coalesce(NEW.finished_at, now());
+    ELSIF NEW.status = 'abandoned' THEN
+        IF NEW.doubt_from IS NOT NULL THEN
+            RAISE 'job % may have been applied, so it cannot be abandoned yet', OLD.id USING ERRCODE = 'check_violation',
+                HINT = 'Call waybill.abandon(id, reason), which asks the target first.';
+        END IF;
+        NEW.abandon_reason := coalesce(NEW.abandon_reason, 'by operator');
+        NEW.abandon_date := coalesce(NEW.abandon_date, now());
+        NEW.finished_at := NEW.abandon_date;
+        NEW.give_up := NULL;
+        DELETE FROM waybill.reject WHERE job_id = OLD.id;
+    ELSIF OLD.status = 'abandoned' THEN
+        -- It starts afresh: it waits for its turn, and extracts today's rows.
+        NEW.abandon_reason := NULL;
+        NEW.abandon_date := NULL;
+        NEW.finished_at := NULL;
+        NEW.started_at := NULL;
+        NEW.try_count := 0;
+        NEW.oldest_generation := OLD.attempt + 1;
+        NEW.manifest := NULL;
+        NEW.spool_store := NULL;
+        PERFORM pg_notify('waybill', '');
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER guard_update BEFORE UPDATE OF id, batch_id, enqueued_by, attempt, kind, payload, status
+ON waybill.job FOR EACH ROW EXECUTE FUNCTION waybill.guard_update();
+
+CREATE OR REPLACE FUNCTION waybill.wake() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pg_notify('waybill', '');
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER wake AFTER INSERT ON waybill.job FOR EACH STATEMENT EXECUTE FUNCTION waybill.wake();

@@ -1,0 +1,151 @@
+-- The end of an attempt, whether its worker reports it or the reaper does.
+
+-- The time of the claim tells apart two attempts that a queue which forgot its last commits numbered alike.
+CREATE OR REPLACE FUNCTION waybill.is_owned(j waybill.job, daemon text, report jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (j.status = 'working' AND j.worker_id = daemon AND j.attempt = (report -> 'attempt')::integer
+        AND j.batch_id = (report ->> 'batch_id')::uuid
+        AND (extract(epoch FROM j.claimed_at - timestamptz 'epoch') * 1000000)::bigint = (report -> 'claimed_us')::bigint) IS TRUE;
+
+-- Doubles with each failure, up to a limit, and varies by a quarter so that jobs do not return together.
+CREATE OR REPLACE FUNCTION waybill.backoff(first_wait interval, failures bigint, longest interval) RETURNS interval
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT least(first_wait * 2 ^ least(greatest(failures - 1, 0), 20), greatest(longest, first_wait)) * (1 + random() / 4)
+$$;
+
+CREATE OR REPLACE FUNCTION waybill.note_outage(name text, error text, retry_delay interval) RETURNS timestamptz
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO waybill.outage AS o (connection, probe_at, last_error)
+    VALUES (name, now() + waybill.backoff(retry_delay, 1, '0'), error)
+    ON CONFLICT (connection) DO UPDATE
+    SET failures = o.failures + 1, last_error = error,
+        probe_at = now() + waybill.backoff(retry_delay, o.failures + 1, least(retry_delay * 30, '1 hour'))
+    RETURNING probe_at
+$$;
+
+CREATE OR REPLACE FUNCTION waybill.note_leftover(report jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF (report -> 'clean')::boolean THEN
+        DELETE FROM waybill.leftover
+        WHERE batch_id = (report ->> 'batch_id')::uuid AND connection = report ->> 'target'
+          AND attempt <= (report -> 'attempt')::integer;
+    ELSIF report ->> 'target' IS NOT NULL AND report ->> 'verdict' <> 'swept'
+          AND report ->> 'phase' IS DISTINCT FROM 'start' THEN
+        INSERT INTO waybill.leftover AS l (batch_id, connection, job_id, attempt)
+        VALUES ((report ->> 'batch_id')::uuid, report ->> 'target', (report -> 'job')::bigint, (report -> 'attempt')::integer)
+        ON CONFLICT (batch_id, connection) DO UPDATE SET attempt = greatest(l.attempt, excluded.attempt), sweep_at = now();
+    END IF;
+END $$;
+
+-- The caller has locked the job, and proved that the report is from its current attempt.
+CREATE OR REPLACE FUNCTION waybill.end_attempt(j waybill.job, report jsonb, retry_delay interval) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    problem constant text := report ->> 'error';
+BEGIN
+    j.status := report ->> 'verdict';
+    j.abandon_reason := report ->> 'reason';
+    j.doubt_from := CASE
+        WHEN j.status <> 'failed' OR report ->> 'knowledge' = 'settled' THEN NULL
+        WHEN report ->> 'knowledge' = 'harmless' THEN nullif(j.doubt_from, j.attempt)
+        ELSE j.doubt_from END;
+    IF (report -> 'free')::boolean AND NOT j.settling THEN
+        j.try_count := greatest(j.try_count - 1, 0);
+    END IF;
+    IF problem IS NOT NULL THEN
+        INSERT INTO waybill.failure (job_id, attempt, worker_id, phase, error)
+        VALUES (j.id, j.attempt, j.worker_id, report ->> 'phase', problem);
+    END IF;
+
+    IF j.status = 'failed' THEN
+        j.run_at := CASE
+            WHEN report ->> 'down' IS NOT NULL THEN waybill.note_outage(report ->> 'down', problem, retry_delay)
+            WHEN (report -> 'at_once')::boolean THEN now()
+            WHEN NOT j.settling AND (j.give_up IS NOT NULL OR j.try_count >= j.max_tries) THEN now()
+            ELSE now() + waybill.backoff(retry_delay, greatest(j.try_count, 1), '1 hour') END;
+        -- The attempt to tidy the target failed too, but nothing is in doubt.
+        IF j.settling AND j.doubt_from IS NULL AND coalesce((report -> 'fence')::integer, 0) < j.attempt THEN
+            j.status := 'abandoned';
+            j.abandon_reason := coalesce(j.give_up, 'out of tries');
+        END IF;
+    END IF;
+
+    UPDATE waybill.job SET
+        status = j.status, abandon_reason = j.abandon_reason, doubt_from = j.doubt_from, try_count = j.try_count,
+        run_at = j.run_at, result = report -> 'result',
+        last_error = CASE WHEN j.settling THEN coalesce(last_error, problem) ELSE coalesce(problem, last_error) END,
+        -- A queue that forgot its last commits catches up with the target's fence.
+        attempt = greatest(attempt, (report -> 'fence')::integer),
+        progress_mark = greatest(progress_mark, (report -> 'mark')::bigint)
+    WHERE id = j.id;
+    RETURN jsonb_build_object('status', j.status, 'reason', j.abandon_reason, 'in_doubt', j.doubt_from IS NOT NULL,
+        'wait_ms', (extract(epoch FROM greatest(j.run_at - now(), '0')) * 1000)::bigint);
+END $$;
+
+-- Locks the job if that attempt still owns it. Waits for no one: a daemon has other jobs to look after.
+CREATE OR REPLACE FUNCTION waybill.note_progress(daemon waybill.daemon, report jsonb) RETURNS waybill.job
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    j waybill.job;
+BEGIN
+    UPDATE waybill.job SET
+        phase = coalesce(report ->> 'phase', phase),
+        rows_extracted = coalesce((report -> 'rows_extracted')::bigint, rows_extracted),
+        rows_sent = coalesce((report -> 'rows_sent')::bigint, rows_sent),
+        manifest = coalesce(report -> 'manifest', manifest),
+        oldest_generation = greatest(oldest_generation, (report #> '{manifest,generation}')::integer),
+        spool_store = CASE WHEN report ? 'manifest' THEN daemon.spool_store ELSE spool_store END
+    WHERE id = (SELECT id FROM waybill.job o
+                WHERE id = (report -> 'job')::bigint AND waybill.is_owned(o, daemon.name, report)
+                FOR UPDATE SKIP LOCKED)
+    RETURNING * INTO j;
+    RETURN j;
+END $$;
+
+-- Takes a daemon's reports, and answers for each with what became of it. "again" means: send it later.
+CREATE OR REPLACE FUNCTION waybill.finish(settings jsonb, reports jsonb, reached jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    me waybill.daemon := jsonb_populate_record(NULL::waybill.daemon, settings);
+    answers jsonb := '[]';
+    report jsonb;
+    j waybill.job;
+BEGIN
+    DELETE FROM waybill.outage WHERE reached ? connection;
+    IF FOUND THEN
+        PERFORM pg_notify('waybill', '');
+    END IF;
+    FOR report IN SELECT jsonb_array_elements(reports) LOOP
+        PERFORM waybill.note_leftover(report);
+        j := CASE WHEN report ->> 'verdict' <> 'swept' THEN waybill.note_progress(me, report) END;
+        answers := answers || CASE
+            WHEN j.id IS NOT NULL THEN waybill.end_attempt(j, report, (settings ->> 'retry_delay')::interval)
+            WHEN EXISTS (SELECT FROM waybill.job o
+                         WHERE id = (report -> 'job')::bigint AND waybill.is_owned(o, me.name, report))
+                THEN '{"again": true}'
+            ELSE '{}' END;
+    END LOOP;
+    RETURN answers;
+END $$;
+
+-- For a worker, before it commits without these rows. The final call also removes what other attempts left.
+CREATE OR REPLACE FUNCTION waybill.set_aside(of_job bigint, by_attempt integer, rejects jsonb) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    batch uuid;
+BEGIN
+    SELECT batch_id INTO batch FROM waybill.job WHERE id = of_job AND attempt = by_attempt AND status = 'working' FOR SHARE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    IF (rejects -> 'final')::boolean THEN
+        DELETE FROM waybill.reject WHERE job_id = of_job AND (at_apply OR stage <> rejects ->> 'stage');
+    END IF;
+    INSERT INTO waybill.reject
+    SELECT of_job, batch, key::bigint, value ->> 'reason', value -> 'data', rejects ->> 'stage', (rejects -> 'final')::boolean
+    FROM jsonb_each(rejects -> 'rows')
+    ON CONFLICT (job_id, row_number) DO UPDATE
+    SET reason = excluded.reason, data = excluded.data, stage = excluded.stage, at_apply = excluded.at_apply;
+    RETURN true;
+END $$;

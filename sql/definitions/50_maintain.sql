@@ -1,0 +1,106 @@
+-- What each daemon does every second: keep its lease, reap, archive.
+
+CREATE OR REPLACE FUNCTION waybill.keep_lease(settings jsonb) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO waybill.daemon (name, version, spool_store, lease, backend_pid, seen_at)
+    VALUES (settings ->> 'name', settings ->> 'version', settings ->> 'spool_store', (settings ->> 'lease')::interval,
+            pg_backend_pid(), clock_timestamp())
+    ON CONFLICT (name) DO UPDATE SET backend_pid = excluded.backend_pid, seen_at = excluded.seen_at
+$$;
+
+-- Takes a session lock, whose release shows within moments that the daemon is gone.
+CREATE OR REPLACE FUNCTION waybill.register(settings jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- The server may not have noticed that our last session is dead.
+    PERFORM waybill.end_session(d) FROM waybill.daemon d WHERE name = settings ->> 'name';
+    PERFORM pg_advisory_lock_shared(hashtext('waybill daemon'), hashtext(settings ->> 'name'));
+    PERFORM waybill.keep_lease(settings);
+    RETURN jsonb_build_object('queue_id', (SELECT id FROM waybill.identity));
+END $$;
+
+-- Its lock proves that the session is that daemon's, and not another that has its process id now.
+CREATE OR REPLACE FUNCTION waybill.end_session(d waybill.daemon) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pg_terminate_backend(pid) FROM pg_locks
+    WHERE locktype = 'advisory' AND pid = d.backend_pid AND pid <> pg_backend_pid() AND granted
+      AND classid = hashtext('waybill daemon')::oid AND objid = hashtext(d.name)::oid;
+EXCEPTION WHEN insufficient_privilege THEN
+    NULL;
+END $$;
+
+-- A reaped attempt may still be alive, so its job stays in doubt until the next one has written the fence.
+CREATE OR REPLACE FUNCTION waybill.reap(me text) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    d waybill.daemon;
+    j waybill.job;
+    report jsonb;
+    reaped jsonb := '[]';
+BEGIN
+    -- The pause gives a daemon that lost only its connection the time to come back.
+    FOR d IN SELECT * FROM waybill.daemon WHERE name <> me AND seen_at < clock_timestamp() - least(lease, '1.5 s') LOOP
+        IF d.seen_at < clock_timestamp() - d.lease THEN
+            PERFORM waybill.end_session(d);
+        ELSIF NOT pg_try_advisory_xact_lock(hashtext('waybill daemon'), hashtext(d.name)) THEN
+            CONTINUE;
+        END IF;
+        DELETE FROM waybill.daemon WHERE name = (
+            SELECT name FROM waybill.daemon WHERE name = d.name AND seen_at = d.seen_at FOR UPDATE SKIP LOCKED);
+    END LOOP;
+
+    FOR j IN SELECT * FROM waybill.job o
+             WHERE status = 'working' AND NOT EXISTS (SELECT FROM waybill.daemon WHERE name = o.worker_id)
+             LIMIT 1000 FOR UPDATE SKIP LOCKED LOOP
+        report := jsonb_build_object(
+            'job', j.id, 'batch_id', j.batch_id, 'attempt', j.attempt, 'target', j.target_connection, 'verdict', 'failed',
+            'at_once', true, 'error', format('daemon %s stopped or lost its lease', coalesce(j.worker_id, '(none)')));
+        PERFORM waybill.note_leftover(report), waybill.end_attempt(j, report, '0');
+        reaped := reaped || report;
+    END LOOP;
+    IF reaped <> '[]' THEN
+        PERFORM pg_notify('waybill', '');
+    END IF;
+    RETURN reaped;
+END $$;
+
+-- `running` has the progress of every attempt that the daemon has yet to report. `spools` lists its spool files.
+CREATE OR REPLACE FUNCTION waybill.maintain(settings jsonb, request jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    me constant waybill.daemon := jsonb_populate_record(NULL::waybill.daemon, settings);
+    running constant jsonb := request -> 'running';
+    j waybill.job;
+BEGIN
+    PERFORM waybill.keep_lease(settings);
+    PERFORM waybill.note_progress(me, report) FROM jsonb_array_elements(running) report;
+
+    -- Claimed, but the reply never arrived.
+    FOR j IN SELECT * FROM waybill.job o WHERE status = 'working' AND worker_id = me.name
+             AND NOT EXISTS (SELECT FROM jsonb_array_elements(running) report WHERE waybill.is_owned(o, me.name, report))
+             FOR UPDATE SKIP LOCKED LOOP
+        PERFORM waybill.end_attempt(j, '{"verdict": "failed", "knowledge": "harmless", "free": true, "at_once": true}', '0');
+    END LOOP;
+
+    DELETE FROM waybill.job WHERE id = ANY (ARRAY(
+        SELECT id FROM waybill.job WHERE finished_at < now() - (settings ->> 'archive_after')::interval
+        ORDER BY finished_at LIMIT 500 FOR UPDATE SKIP LOCKED));
+
+    RETURN jsonb_build_object(
+        'schema', (SELECT max(version) FROM waybill.migration),
+        'reaped', CASE WHEN (request -> 'may_reap')::boolean THEN waybill.reap(me.name) END,
+        'stop', (SELECT jsonb_agg(jsonb_build_object('claimed_us', report -> 'claimed_us', 'job', report -> 'job',
+                                                     'lost', o.id IS NULL))
+                 FROM jsonb_array_elements(running) report
+                 LEFT JOIN waybill.job o ON o.id = (report -> 'job')::bigint AND waybill.is_owned(o, me.name, report)
+                 WHERE o.id IS NULL OR o.give_up IS NOT NULL AND NOT o.settling),
+        'dead_spools', (SELECT jsonb_agg(spool) FROM jsonb_array_elements(request -> 'spools') spool WHERE NOT EXISTS (
+                            SELECT FROM waybill.job WHERE batch_id = (spool ->> 'batch_id')::uuid AND finished_at IS NULL)));
+END $$;
+
+CREATE OR REPLACE FUNCTION waybill.sign_off(settings jsonb) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM waybill.daemon WHERE name = settings ->> 'name';
+    SELECT pg_notify('waybill', '');
+$$;

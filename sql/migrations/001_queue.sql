@@ -1,0 +1,154 @@
+-- Tells this queue's spool files from another's in a shared directory.
+CREATE TABLE waybill.identity (id text NOT NULL);
+CREATE UNIQUE INDEX identity_single ON waybill.identity ((true));
+INSERT INTO waybill.identity VALUES (left(gen_random_uuid()::text, 8));
+
+CREATE TABLE waybill.job (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    batch_id uuid NOT NULL DEFAULT gen_random_uuid(),
+
+    -- The user's.
+    kind text NOT NULL DEFAULT 'transfer' CONSTRAINT known_kind CHECK (kind IN ('transfer', 'sql', 'compare')),
+    payload jsonb NOT NULL,
+    queue text NOT NULL DEFAULT 'default',
+    priority integer NOT NULL DEFAULT 0,
+    run_at timestamptz NOT NULL DEFAULT now(),
+    max_tries integer NOT NULL DEFAULT 5 CONSTRAINT at_least_one_try CHECK (max_tries >= 1),
+    timeout interval CONSTRAINT sane_timeout CHECK (timeout > interval '0' AND timeout <= interval '100 years'),
+    dedupe_key text,
+    serial_key text,
+    after bigint[],
+
+    -- Waybill's.
+    status text NOT NULL DEFAULT 'ready'
+        CONSTRAINT known_status CHECK (status IN ('ready', 'working', 'done', 'failed', 'abandoned')),
+    worker_id text,
+    try_count integer NOT NULL DEFAULT 0,
+    attempt integer NOT NULL DEFAULT 0,
+    last_error text,
+    abandon_reason text,
+    abandon_date timestamptz,
+    reg_date timestamptz NOT NULL DEFAULT now(),
+    enqueued_by name NOT NULL DEFAULT current_user,
+    result jsonb,
+    started_at timestamptz, -- of the first attempt since it was enqueued or retried; from then it holds its turn
+    claimed_at timestamptz,
+    finished_at timestamptz,
+
+    -- The protocol's bookkeeping, which waybill.batch reports.
+    doubt_from integer, -- the earliest attempt that may have applied the batch
+    give_up text, -- an operator's reason, while the outcome is being settled
+    settling boolean NOT NULL DEFAULT false, -- this attempt only settles the outcome, and costs no try
+    oldest_generation integer NOT NULL DEFAULT 0,
+    progress_mark bigint NOT NULL DEFAULT 0,
+    spool_store text,
+    phase text,
+    rows_extracted bigint,
+    rows_sent bigint,
+    manifest jsonb,
+
+    -- Read from the payload, for the claim.
+    source_connection text,
+    target_connection text,
+    turn text, -- stands for the target table
+    appends boolean NOT NULL DEFAULT false,
+
+    CONSTRAINT abandoned_has_reason_and_date CHECK (
+        (status = 'abandoned') = (abandon_reason IS NOT NULL) AND (status = 'abandoned') = (abandon_date IS NOT NULL)),
+    CONSTRAINT abandoned_is_settled CHECK (status <> 'abandoned' OR doubt_from IS NULL),
+    CONSTRAINT finished_has_date CHECK ((status IN ('done', 'abandoned')) = (finished_at IS NOT NULL))
+) WITH (fillfactor = 85);
+
+CREATE UNIQUE INDEX job_batch ON waybill.job (batch_id);
+CREATE UNIQUE INDEX job_dedupe ON waybill.job (dedupe_key);
+CREATE INDEX job_ready ON waybill.job (priority, run_at, id) WHERE status = 'ready';
+CREATE INDEX job_failed ON waybill.job (run_at) WHERE status = 'failed';
+CREATE INDEX job_working ON waybill.job (worker_id) WHERE status = 'working';
+CREATE INDEX job_finished ON waybill.job (finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX job_turn ON waybill.job (turn, appends) WHERE started_at IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX job_serial ON waybill.job (serial_key, id) WHERE serial_key IS NOT NULL AND finished_at IS NULL;
+
+-- One row for each attempt that did not succeed.
+CREATE TABLE waybill.failure (
+    job_id bigint NOT NULL,
+    attempt integer NOT NULL,
+    worker_id text,
+    failed_at timestamptz NOT NULL DEFAULT now(),
+    phase text,
+    error text NOT NULL
+);
+CREATE INDEX failure_job ON waybill.failure (job_id);
+
+CREATE TABLE waybill.reject (
+    job_id bigint NOT NULL,
+    batch_id uuid NOT NULL,
+    row_number bigint NOT NULL,
+    reason text NOT NULL,
+    data jsonb NOT NULL,
+    stage text NOT NULL,
+    at_apply boolean NOT NULL,
+    PRIMARY KEY (job_id, row_number)
+);
+
+CREATE TABLE waybill.job_archive (
+    id bigint PRIMARY KEY,
+    batch_id uuid NOT NULL,
+    kind text NOT NULL,
+    payload jsonb NOT NULL,
+    queue text NOT NULL,
+    priority integer NOT NULL,
+    run_at timestamptz NOT NULL,
+    max_tries integer NOT NULL,
+    timeout interval,
+    dedupe_key text,
+    serial_key text,
+    after bigint[],
+    status text NOT NULL,
+    outcome text NOT NULL,
+    worker_id text,
+    try_count integer NOT NULL,
+    attempt integer NOT NULL,
+    last_error text,
+    abandon_reason text,
+    abandon_date timestamptz,
+    reg_date timestamptz NOT NULL,
+    enqueued_by name NOT NULL,
+    result jsonb,
+    manifest jsonb,
+    started_at timestamptz,
+    finished_at timestamptz NOT NULL,
+    history jsonb NOT NULL,
+    archived_at timestamptz NOT NULL DEFAULT now(),
+    archived_by name NOT NULL DEFAULT session_user
+);
+
+-- A daemon's row is the lease on all of its jobs.
+CREATE TABLE waybill.daemon (
+    name text PRIMARY KEY,
+    version text NOT NULL,
+    spool_store text NOT NULL,
+    lease interval NOT NULL,
+    backend_pid integer NOT NULL,
+    started_at timestamptz NOT NULL DEFAULT now(),
+    seen_at timestamptz NOT NULL
+) WITH (fillfactor = 20);
+
+-- Connections that are down. Their jobs wait, but for one at each probe_at.
+CREATE TABLE waybill.outage (
+    connection text PRIMARY KEY,
+    since timestamptz NOT NULL DEFAULT now(),
+    failures integer NOT NULL DEFAULT 1,
+    probe_at timestamptz NOT NULL,
+    last_error text
+);
+
+-- Batches that may have a stage on their target, to be swept once the job is over.
+CREATE TABLE waybill.leftover (
+    batch_id uuid NOT NULL,
+    connection text NOT NULL,
+    job_id bigint NOT NULL,
+    attempt integer NOT NULL,
+    sweeps integer NOT NULL DEFAULT 0,
+    sweep_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (batch_id, connection)
+);

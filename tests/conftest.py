@@ -1,0 +1,81 @@
+"""Each test gets a queue and databases of its own, on servers that last for the run."""
+import contextlib
+
+import pytest
+
+from harness.databases import MariaDatabase, PostgresDatabase, SqliteDatabase
+from harness.injector import Injector
+from harness.relay import Relay
+from harness.servers import MariaDB, Postgres
+from harness.util import ROOT
+from harness.waybill import Waybill
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def database(request, tmp_path, cleanup):
+    """Makes an empty database of an engine, on the shared server or on a given one."""
+    def make(engine, server=None, **options):
+        if engine == "sqlite":
+            made = SqliteDatabase(tmp_path, **options)
+        elif engine == "mariadb":
+            made = MariaDatabase(server or request.getfixturevalue("mariadb"))
+        else:
+            made = PostgresDatabase(server or request.getfixturevalue("postgres"),
+                                    **{"odbc": engine == "psqlodbc", **options})
+        cleanup.callback(made.close)
+        return made
+    return make
+
+
+@pytest.fixture
+def waybill(tmp_path, database):
+    made = Waybill(tmp_path, database("postgresql"))
+    yield made
+    made.close()
+    for daemon in made.daemons:
+        print(daemon.log()[-6000:])
+    reports = [path.read_text() for path in tmp_path.glob("sanitizer*")]
+    assert not reports, reports[0]
+
+
+@pytest.fixture
+def pair(waybill, database):
+    """Makes the databases behind the connections "src" and "dst"."""
+    return lambda source, target: (waybill.connect("src", database(source)), waybill.connect("dst", database(target)))
+
+
+@pytest.fixture
+def relay(cleanup):
+    return lambda database: cleanup.enter_context(contextlib.closing(Relay(database)))
+
+
+@pytest.fixture
+def injector(waybill):
+    return Injector(waybill)
+
+
+@pytest.fixture
+def samples():
+    """The public sample databases, which are not part of the project."""
+    directory = ROOT.parent / "shared" / "data"
+    if not directory.is_dir():
+        pytest.skip("the Chinook and Sakila samples are not in ../shared/data")
+    return directory

@@ -1,0 +1,238 @@
+"""The job table: its states, its order, and several daemons on it."""
+import collections
+import itertools
+import json
+import subprocess
+
+import psycopg2
+import pytest
+
+from harness.util import BUILD, until
+from harness.waybill import payload
+
+STATUSES = ["ready", "working", "done", "failed", "abandoned"]
+PATHS = {"ready": [], "working": ["working"], "done": ["working", "done"], "failed": ["working", "failed"],
+         "abandoned": ["abandoned"]}
+MOVES = {("ready", "working"), ("working", "done"), ("working", "failed"), ("working", "abandoned"),
+         ("failed", "ready"), ("failed", "abandoned"), ("ready", "abandoned"), ("abandoned", "ready")}
+
+
+def job_in(waybill, status):
+    number = waybill.submit({})
+    for step in PATHS[status]:
+        waybill.queue.run("UPDATE waybill.job SET status = %s WHERE id = %s", [step, number])
+    return number
+
+
+def mark(number, **options):
+    """A job that appends its number to the table "log"."""
+    return payload(f"SELECT {number} AS n", "log", **options)
+
+
+@pytest.fixture
+def log(pair):
+    _, dst = pair("postgresql", "postgresql")
+    dst.run("CREATE TABLE log (place serial, n integer)")
+    dst.numbers = lambda: [n for n, in dst.run("SELECT n FROM log ORDER BY place")]
+    return dst
+
+
+def test_database_allows_only_the_documented_moves(waybill):
+    waybill.migrate()
+    allowed = set()
+    for old, new in itertools.product(STATUSES, STATUSES + ["deleted"]):
+        try:
+            waybill.queue.run("UPDATE waybill.job SET status = %s WHERE id = %s", [new, job_in(waybill, old)])
+            allowed.add((old, new))
+        except psycopg2.errors.CheckViolation:
+            pass
+    assert allowed == MOVES | {(status, status) for status in STATUSES}
+
+
+@pytest.mark.parametrize("statement", [
+    "UPDATE waybill.job SET batch_id = gen_random_uuid()", "UPDATE waybill.job SET enqueued_by = 'postgres'",
+    "UPDATE waybill.job SET attempt = attempt - 1", "UPDATE waybill.job SET payload = '[]'", "DELETE FROM waybill.job",
+    "TRUNCATE waybill.job", "INSERT INTO waybill.job (payload, status) VALUES ('{}', 'done')",
+    "INSERT INTO waybill.job (payload, enqueued_by) VALUES ('{}', 'postgres')"])
+def test_database_refuses(waybill, statement):
+    waybill.migrate()
+    job_in(waybill, "working")
+    with pytest.raises(psycopg2.errors.CheckViolation):
+        waybill.queue.run(statement)
+
+
+def test_status_shows_all_five_with_zeros(waybill):
+    waybill.migrate()
+    job_in(waybill, "ready"), job_in(waybill, "ready"), job_in(waybill, "abandoned")
+    assert waybill.queue.run("SELECT status, jobs, oldest_age IS NOT NULL FROM waybill.status") == [
+        ("ready", 2, True), ("working", 0, False), ("done", 0, False), ("failed", 0, False), ("abandoned", 1, True)]
+
+
+def test_deleted_and_old_jobs_are_archived_with_their_reasons(waybill, log):
+    bad = waybill.refuse(payload("nowhere"), "unknown table").id
+    waiting = waybill.submit(mark(1), run_at="infinity")
+    waybill.queue.run("DELETE FROM waybill.job WHERE id = %s", [waiting])
+    waybill.start(archive_after="0s")
+
+    until(lambda: not waybill.queue.count("waybill.job"))
+    assert waybill.queue.run("SELECT id, status, abandon_reason, outcome, jsonb_array_length(history)"
+                             " FROM waybill.job_archive ORDER BY id") == [
+        (bad, "abandoned", "unknown table", "incomplete", 1), (waiting, "abandoned", "deleted", "incomplete", 0)]
+
+
+def test_jobs_run_by_priority_then_time_and_not_early(waybill, log):
+    waybill.migrate()
+    waybill.submit(mark(4), priority=5)
+    waybill.submit(mark(3))
+    waybill.submit(mark(2), run_at="2001-01-01")
+    waybill.submit(mark(1), priority=-1)
+    late = waybill.submit(mark(5), priority=-9, run_at="infinity")
+    waybill.start(workers=1)
+
+    until(lambda: len(log.numbers()) == 4)
+    waybill.queue.run("UPDATE waybill.job SET run_at = now() + '0.3 s' WHERE id = %s", [late])
+    job = waybill.done(late)
+
+    assert log.numbers() == [1, 2, 3, 4, 5]
+    assert waybill.queue.value("SELECT claimed_at >= run_at FROM waybill.job WHERE id = %s", [job.id])
+
+
+def test_insert_notifies_and_polling_covers_for_it(waybill, log):
+    waybill.start()
+    waybill.queue.run("LISTEN waybill")
+    waybill.transfer(mark(1))
+    assert waybill.queue.connection.notifies
+
+    waybill.queue.run("ALTER TABLE waybill.job DISABLE TRIGGER wake")
+    waybill.transfer(mark(2))
+
+
+def test_a_row_that_someone_has_locked_holds_up_no_other(waybill, log):
+    waybill.migrate()
+    locked, other = waybill.submit(mark(1)), waybill.submit(mark(2))
+    holder = waybill.queue.connect().cursor()
+    holder.execute("BEGIN; SELECT FROM waybill.job WHERE id = %s FOR UPDATE", [locked])
+    waybill.start()
+
+    waybill.done(other)
+    holder.connection.close()
+    waybill.done(locked)
+    assert log.numbers() == [2, 1]
+
+
+def test_two_daemons_drain_a_thousand_jobs_once_each(waybill, log):
+    waybill.start(workers=3), waybill.start(workers=3)
+    waybill.queue.run("INSERT INTO waybill.job (payload) SELECT unnest(%s::jsonb[])",
+                      [[json.dumps(mark(n)) for n in range(1000)]])
+    waybill.drain()
+
+    assert collections.Counter(log.numbers()) == collections.Counter(range(1000))
+    assert waybill.queue.run("SELECT status, count(*), count(DISTINCT worker_id), max(attempt)"
+                             " FROM waybill.job GROUP BY 1") == [("done", 1000, 2, 1)]
+    assert log.count("waybill_ledger WHERE state = 'committed'") == 1000
+
+
+def test_job_of_a_killed_daemon_is_reaped_and_finishes(waybill, log):
+    first = waybill.start()
+    number = waybill.submit(payload("SELECT 7 AS n FROM pg_sleep(1)", "log"))
+    waybill.await_job(number, lambda job: job.status == "working")
+    workers = first.workers()
+    first.kill()
+    second = waybill.start()
+
+    job = waybill.done(number)
+    assert (log.numbers(), job.attempt, job.try_count) == ([7], 2, 2)
+    assert "reaped" in second.log()
+    until(lambda: not any(subprocess.run(["readlink", f"/proc/{pid}/exe"], capture_output=True).stdout for pid in workers))
+
+
+def test_stale_working_rows_are_critical_until_a_daemon_starts(waybill, log):
+    waybill.migrate()
+    waybill.queue.run("INSERT INTO waybill.job (payload, run_at) SELECT %s, now() FROM generate_series(1, 847);"
+                      "UPDATE waybill.job SET status = 'working'", [json.dumps(mark(1))])
+    result = waybill.command("status")
+    assert result.returncode == 2 and "847 working jobs" in result.stdout
+
+    waybill.start()
+    waybill.drain()
+    assert len(log.numbers()) == 847 and waybill.command("status").returncode == 0
+
+
+def test_retries_back_off_then_the_job_is_abandoned_and_can_be_retried(waybill, log):
+    log.run("""CREATE FUNCTION busy() RETURNS trigger LANGUAGE plpgsql AS
+               $$ BEGIN RAISE 'try later' USING ERRCODE = 'deadlock_detected'; END $$;
+               CREATE TRIGGER busy BEFORE INSERT ON log EXECUTE FUNCTION busy()""")
+    waybill.start(retry_delay="100ms")
+
+    job = waybill.finish(waybill.submit(mark(1), max_tries=4))
+
+    assert (job.status, job.abandon_reason, job.try_count, job.attempt) == ("abandoned", "out of tries", 4, 4)
+    assert job.abandon_date and "try later" in job.last_error and "40P01" in job.last_error
+    gaps = [gap for gap, in waybill.queue.run("SELECT extract(epoch FROM failed_at - lag(failed_at) OVER (ORDER BY attempt))"
+                                              " FROM waybill.failure ORDER BY attempt OFFSET 1")]
+    assert all(gap >= least for gap, least in zip(gaps, [0.1, 0.2, 0.4], strict=True))
+    assert (log.numbers(), log.stages(), waybill.spools()) == ([], [], [])
+
+    log.run("DROP TRIGGER busy ON log")
+    waybill.queue.run("UPDATE waybill.job SET payload = %s; SELECT waybill.retry(%s)", [json.dumps(mark(2)), job.id])
+    retried = waybill.done(job.id)
+    assert (retried.batch_id, retried.attempt, retried.try_count, log.numbers()) == (job.batch_id, 5, 1, [2])
+
+
+def test_serial_key_after_and_dedupe_key(waybill, log):
+    waybill.migrate()
+    slow = waybill.submit(payload("SELECT 1 AS n FROM pg_sleep(0.3)", "log"), serial_key="k", dedupe_key="once")
+    second = waybill.submit(mark(2), serial_key="k", priority=-1)
+    waybill.submit(mark(3), after=[slow, second], priority=-2)
+    bad = waybill.submit(payload("nowhere"))
+    orphan = waybill.submit(mark(4), after=[bad])
+    waybill.queue.run("INSERT INTO waybill.job (payload, dedupe_key) VALUES (%s, 'once') ON CONFLICT DO NOTHING",
+                      [json.dumps(mark(5))])
+    waybill.start(workers=4)
+    waybill.drain()
+
+    assert log.numbers() == [1, 2, 3]
+    assert waybill.job(orphan).abandon_reason == "dependency abandoned"
+
+
+def test_only_the_owner_and_listed_roles_may_use_a_connection(waybill, log, postgres):
+    role = f"clerk_{waybill.queue.name}"
+    postgres.admin(f"CREATE ROLE {role}_team; CREATE ROLE {role} LOGIN IN ROLE {role}_team")
+    waybill.connections["src"][1]["roles"] = f"nobody, {role}_team"
+    waybill.connect("open", log, roles=f"{role}_team")
+    waybill.start()
+    waybill.queue.run(f"GRANT USAGE ON SCHEMA waybill TO {role}; GRANT INSERT ON waybill.job TO {role}")
+    clerk = postgres.connect(waybill.queue.name, user=role).cursor()
+    for target in ("dst", "open"):
+        clerk.execute("INSERT INTO waybill.job (payload) VALUES (%s)",
+                      [json.dumps({**mark(1), "target": {"connection": target, "table": "log"}})])
+    clerk.connection.close()
+
+    assert waybill.finish(1).abandon_reason == "not permitted"
+    assert waybill.done(2).enqueued_by == role and log.numbers() == [1]
+
+
+def test_many_migrations_at_once_and_the_printed_script(waybill, database):
+    config = waybill.write_config()
+    racers = [subprocess.Popen([BUILD / "waybill", "-c", config, "migrate"], env=waybill.environment,
+                               stdout=subprocess.DEVNULL) for _ in range(6)]
+    assert [racer.wait() for racer in racers] == [0] * 6
+    by_hand = database("postgresql")
+    script = waybill.command("migrate", "--print", config="/no/such/file").stdout
+
+    by_hand.client(script + script)
+
+    listing = ("SELECT proname, prosrc FROM pg_proc WHERE pronamespace = 'waybill'::regnamespace"
+               " UNION ALL SELECT relname, '' FROM pg_class WHERE relnamespace = 'waybill'::regnamespace ORDER BY 1")
+    assert by_hand.run(listing) == waybill.queue.run(listing)
+    assert waybill.queue.run("SELECT version FROM waybill.migration") == [(1,)]
+
+
+def test_a_newer_schema_is_refused_at_start_and_while_running(waybill):
+    running = waybill.start()
+    waybill.queue.run("INSERT INTO waybill.migration VALUES (99, 'from the future')")
+
+    assert running.process.wait(30) == 78
+    for command in ("run", "migrate"):
+        result = waybill.command(command)
+        assert result.returncode == 78 and "version 99" in result.stderr and "Upgrade" in result.stderr

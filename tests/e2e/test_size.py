@@ -1,0 +1,64 @@
+"""Long tables, wide tables and large values."""
+import hashlib
+
+import pytest
+
+from harness.databases import ENGINES
+from harness.util import SANITIZED
+from harness.waybill import payload
+
+measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizers' own memory would be measured")
+
+
+@measures_memory
+@pytest.mark.parametrize("source, target, key", [
+    ("postgresql", "sqlite", ""), ("psqlodbc", "mariadb", ""), ("mariadb", "psqlodbc", "PRIMARY KEY"),
+    ("mariadb", "postgresql", ""), ("sqlite", "postgresql", "")])
+def test_memory_stays_flat(waybill, pair, source, target, key):
+    src, dst = pair(source, target)
+    src.run(f"CREATE TABLE big (n integer {key}, note text); INSERT INTO big SELECT n, '{'x' * 500}' FROM {src.series(300000)}")
+
+    waybill.transfer(payload("big"))
+
+    assert dst.run("SELECT count(*), sum(length(note)) FROM big") == [(300000, 150000000)]
+    assert waybill.daemons[0].peak_mib() < 64
+
+
+@pytest.mark.parametrize("source, target", zip(ENGINES, ENGINES[1:] + ENGINES[:1]))
+def test_a_thousand_columns(waybill, pair, source, target):
+    src, dst = pair(source, target)
+    src.run(f"CREATE TABLE wide (id integer PRIMARY KEY, {', '.join(f'c{n} integer' for n in range(999))})")
+    rows = [tuple(range(first, first + 1000)) for first in range(20)]
+    src.insert("wide", rows)
+
+    waybill.transfer(payload("wide"))
+    dst.run("UPDATE wide SET c998 = 0 WHERE id = 3")
+    assert waybill.transfer(payload("wide", mode="upsert")).result["updated"] == 1
+
+    assert dst.run("SELECT * FROM wide ORDER BY id") == rows
+
+
+@pytest.mark.parametrize("source, target", zip(ENGINES, ENGINES[1:] + ENGINES[:1]))
+def test_one_large_value_among_small_ones(waybill, pair, source, target):
+    src, dst = pair(source, target)
+    src.run(f"CREATE TABLE doc (id integer PRIMARY KEY, body {'longtext' if source == 'mariadb' else 'text'});"
+            f"INSERT INTO doc SELECT n, 'small' FROM {src.series(5000)}")
+    body = "ñ'\\\t0123456789" * (2 << 20)
+    src.run("UPDATE doc SET body = %s WHERE id = 2500", [body])
+
+    waybill.transfer(payload("doc"))
+
+    assert dst.count("doc WHERE body = 'small'") == 4999
+    assert hashlib.md5(dst.value("SELECT body FROM doc WHERE id = 2500").encode()).digest() == hashlib.md5(body.encode()).digest()
+    assert SANITIZED or waybill.daemons[0].peak_mib() < 64 + 6 * 30
+
+
+@measures_memory
+def test_largest_value_and_one_byte_more(waybill, pair):
+    _, dst = pair("postgresql", "postgresql")
+    query = "SELECT n, repeat('x', CASE n WHEN 2 THEN {} ELSE 1 END) AS body FROM generate_series(1, 3) n"
+
+    waybill.refuse(payload(query.format((256 << 20) + 1), "doc"), "value refused", 'column "body", row 2', "256 MiB")
+    waybill.transfer(payload(query.format(256 << 20), "doc"))
+
+    assert dst.run("SELECT length(body) FROM doc ORDER BY n") == [(1,), (256 << 20,), (1,)]

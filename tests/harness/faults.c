@@ -1,0 +1,118 @@
+/* Preloaded into a daemon, this fails, freezes or kills the worker that makes a chosen call. See injector.py.
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libpq-fe.h>
+#include <signal.h>
+#include <sql.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum action {
+    ACTION_NONE,
+    ACTION_FAIL,
+    ACTION_KILL,
+    ACTION_SEGFAULT,
+    ACTION_HANG,
+    ACTION_FREEZE,
+};
+
+/* Shared with the test, and among all workers. */
+struct order {
+    atomic_int action;
+    atomic_int skip;
+    atomic_int times;
+    atomic_int victim;
+    char subject[200]; /* a part of the statement, or of the file's path */
+};
+
+static struct order *order;
+
+__attribute__((constructor)) static void map_order(void)
+{
+    const char *path = getenv("WAYBILL_TEST_FAULT");
+    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+
+    if (file < 0)
+        return;
+    order = mmap(NULL, sizeof(*order), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+}
+
+/* Returns whether the call is to fail. */
+static bool strike(const char *subject)
+{
+    int action = order ? order->action : ACTION_NONE;
+
+    if (!action || !strstr(subject, order->subject) || order->skip-- > 0 || order->times-- <= 0)
+        return false;
+    order->victim = getpid();
+    while (action == ACTION_HANG)
+        pause();
+    if (action != ACTION_FAIL)
+        (void)raise(action == ACTION_KILL ? SIGKILL : action == ACTION_SEGFAULT ? SIGSEGV : SIGSTOP);
+    errno = ENOSPC;
+    return action == ACTION_FAIL;
+}
+
+static bool strike_file(int file)
+{
+    char link[64];
+    char path[512] = "";
+
+    (void)snprintf(link, sizeof(link), "/proc/self/fd/%d", file);
+    return readlink(link, path, sizeof(path) - 1) > 0 && strike(path);
+}
+
+#define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+ssize_t pwrite(int file, const void *bytes, size_t size, off_t offset)
+{
+    return strike_file(file) ? -1 : REAL(pwrite)(file, bytes, size, offset);
+}
+
+ssize_t pwrite64(int file, const void *bytes, size_t size, off64_t offset)
+{
+    return pwrite(file, bytes, size, offset);
+}
+
+int fsync(int file)
+{
+    return strike_file(file) ? -1 : REAL(fsync)(file);
+}
+
+int fdatasync(int file)
+{
+    return strike_file(file) ? -1 : REAL(fdatasync)(file);
+}
+
+int rename(const char *from, const char *to)
+{
+    return strike(from) ? -1 : REAL(rename)(from, to);
+}
+
+int unlink(const char *path)
+{
+    return strike(path) ? -1 : REAL(unlink)(path);
+}
+
+SQLRETURN SQLExecDirect(SQLHSTMT statement, SQLCHAR *text, SQLINTEGER size)
+{
+    strike((const char *)text);
+    return REAL(SQLExecDirect)(statement, text, size);
+}
+
+PGresult *PQexecParams(PGconn *connection, const char *text, int count, const Oid *types,
+                       const char *const *values, const int *sizes, const int *formats, int format)
+{
+    strike(text);
+    return REAL(PQexecParams)(connection, text, count, types, values, sizes, formats, format);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
