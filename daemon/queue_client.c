@@ -59,8 +59,7 @@ static bool open_session(struct queue_client *client, struct error *err)
     return db_run(
         client->db,
         &(struct statement){.sql = arena_printf(&arena,
-                                                "SET default_transaction_isolation = 'read committed';"
-                                                " SET jit = off; SET statement_timeout = %" PRId64 ";"
+                                                "SET jit = off; SET statement_timeout = %" PRId64 ";"
                                                 " SET tcp_user_timeout = %" PRId64 "; LISTEN waybill",
                                                 limit_ms, limit_ms),
                             .script = true},

@@ -3,6 +3,7 @@ import contextlib
 
 import pytest
 
+from harness.books import Books
 from harness.databases import MariaDatabase, PostgresDatabase, SqliteDatabase
 from harness.injector import Injector
 from harness.relay import Relay
@@ -63,8 +64,17 @@ def pair(waybill, database):
 
 
 @pytest.fixture
+def books(waybill, database):
+    """Makes a source, and a target of that engine on which a repeat would show."""
+    def make(engine, **options):
+        waybill.connect("src", database("postgresql"))
+        return Books(waybill, waybill.connect("dst", database(engine, **options)))
+    return make
+
+
+@pytest.fixture
 def relay(cleanup):
-    return lambda database: cleanup.enter_context(contextlib.closing(Relay(database)))
+    return lambda database, **options: cleanup.enter_context(contextlib.closing(Relay(database, **options)))
 
 
 @pytest.fixture

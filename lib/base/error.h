@@ -23,6 +23,7 @@ enum error_code {
     ERROR_CONFIG,
     ERROR_DOWN,       /* could not connect or log in */
     ERROR_LINK,       /* an open connection was lost */
+    ERROR_LOCKED,     /* a wait for a lock ran out */
     ERROR_DATABASE,   /* a deadlock, a full disk, anything unrecognised */
     ERROR_SYSTEM,     /* this host's own trouble */
     ERROR_SPOOL,      /* the spool is damaged */

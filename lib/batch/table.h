@@ -80,7 +80,8 @@ struct table {
     const char *engine;
     struct column *columns;
     size_t width;
-    const char *unfit; /* why no batch can be applied to it; NULL if one can */
+    const char *check_now; /* SQL that checks its deferred constraints, if it has any */
+    const char *unfit;     /* why no batch can be applied to it; NULL if one can */
 };
 
 /* Columns of some table, by reference. */

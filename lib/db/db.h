@@ -40,6 +40,7 @@ struct statement {
     struct row_sink sink;
     /* ODBC fetches each column as text, unless this asks for an integer, a real or bytes. */
     const enum value_form *forms;
+    bool first_rows_only; /* of each result; ODBC only */
     struct description *description;
 
     int64_t affected; /* the answer */

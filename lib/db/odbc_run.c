@@ -153,6 +153,8 @@ static bool fetch_rows(struct run *run, size_t width)
         link_count_row(run->odbc->db.link);
         succeeded = check(run, outcome) && read_row(run, bindings, &row) &&
                     statement->sink.take(statement->sink.context, row.values, width, run->err);
+        if (statement->first_rows_only)
+            break;
     }
     SQLFreeStmt(run->handle, SQL_UNBIND);
     return succeeded;
@@ -198,6 +200,19 @@ static bool new_handle(struct run *run)
            odbc_fail(run->odbc, SQL_HANDLE_DBC, run->odbc->connection, run->err);
 }
 
+static bool check_param_count(struct run *run)
+{
+    SQLSMALLINT wanted;
+
+    if (!check(run, SQLNumParams(run->handle, &wanted)))
+        return false;
+    if ((size_t)wanted == run->statement->params.count)
+        return true;
+    error_put(run->err, ERROR_STATEMENT, "the SQL has %d placeholders, but there are %zu parameters", wanted,
+              run->statement->params.count);
+    return error_hint(run->err, "Over ODBC, write ? for each value in \"params\".");
+}
+
 static bool run_prepared(struct run *run)
 {
     struct odbc *odbc = run->odbc;
@@ -210,7 +225,8 @@ static bool run_prepared(struct run *run)
             return false;
         odbc->prepared = run->handle;
         buffer_add_text(&odbc->prepared_sql, sql);
-        if (!check(run, SQLPrepare(run->handle, (SQLCHAR *)sql, SQL_NTS)))
+        if (!check(run, SQLPrepare(run->handle, (SQLCHAR *)sql, SQL_NTS)) ||
+            (run->statement->verbatim && !check_param_count(run)))
             return false;
     }
     return bind_params(run) && read_results(run, SQLExecute(run->handle));
@@ -221,8 +237,9 @@ bool odbc_run(struct db *db, struct statement *statement, struct error *err)
     struct run run = {.odbc = (struct odbc *)db, .statement = statement, .err = err};
     bool succeeded;
 
-    if (statement->repeated) {
-        if (!(succeeded = run_prepared(&run)))
+    /* Run directly, a text that cannot be prepared is sent as it is by one driver, and can hang it. */
+    if (statement->repeated || statement->verbatim) {
+        if (!(succeeded = run_prepared(&run)) || !statement->repeated)
             odbc_forget_prepared(run.odbc);
     } else {
         /* What is prepared may refer to a table that this statement, or a later job's, changes. */

@@ -75,6 +75,8 @@ struct dialect {
     const char *list_tables;   /* names LIKE ?, in the default schema */
     const char *list_cascades; /* schema and name of tables that a DELETE from (?, ?) would change */
     const char *session_busy;  /* a row if the session tagged ? is at work, rather than waiting for us */
+    /* For an engine that can refuse, for a while, to end a session of ours. */
+    const char *brief_lock_waits, *patient_lock_waits;
 
     enum error_code (*classify)(const char *sqlstate, long native, const char *message);
     /* Whether a failure to connect was the server's own answer. */
@@ -83,7 +85,7 @@ struct dialect {
     bool (*start_session)(struct db *db, int64_t net_timeout_ms, struct error *err);
     /* Marks the session so that other sessions can find it. */
     bool (*tag_session)(struct db *db, const char *tag, struct error *err);
-    /* Ends the sessions of this login, other than this one, that bear the tag. */
+    /* Ends any other session that bears the tag. */
     bool (*end_tagged)(struct db *db, const char *tag, struct error *err);
     bool (*check_durability)(struct db *db, struct arena *arena, struct finding *finding, struct error *err);
 

@@ -119,5 +119,5 @@ bool queue_connect(const struct config *config, struct link *link, struct db **d
         error_put(err, ERROR_CONFIG, "the queue's server is too old");
         return error_hint(err, "Use PostgreSQL 14 or later.");
     }
-    return true;
+    return db_execute(*db, "SET default_transaction_isolation = 'read committed'", NO_PARAMS, err);
 }

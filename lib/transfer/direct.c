@@ -72,7 +72,7 @@ bool direct_apply(struct transfer *transfer, struct error *err)
     if (start == SPOOL_FAILED || !transaction_begin(transfer, err) || !ledger_claim_first(transfer, err) ||
         !apply_open(transfer, err) || !apply_delete(transfer, start == SPOOL_CHUNK, &tally, err))
         return false;
-    if (load_target(transfer, &tally, err))
+    if (load_target(transfer, &tally, err) && plan_check_deferred(transfer->target, &transfer->plan, err))
         return apply_close(transfer, &tally, err);
     /* From a stage, the row that the server refused can be found; and INSERT works where a bulk load may not.
      */

@@ -121,20 +121,42 @@ static bool evict_orphans(struct transfer *transfer, const struct ledger_row *ro
  */
 static bool write_fence(struct transfer *transfer, bool row_exists, struct error *err)
 {
-    const char *previous = transfer->holder ? transfer->holder : "";
     struct value attempt = value_integer(transfer->job->attempt);
+    const char *token = random_token(&transfer->arena);
 
-    transfer->holder = random_token(&transfer->arena);
-    if (!row_exists && insert_row(transfer, "fenced", transfer->holder, err))
-        return true;
-    if (!row_exists && err->code != ERROR_DUPLICATE)
-        return ledger_failed(err);
-    return db_execute(transfer->target,
-                      UPDATE_ROW ", fence = ?, holder = ? WHERE batch_id = ? AND (fence < ? OR holder = ?)",
-                      PARAMS(attempt, value_text(transfer->holder), value_text(transfer->job->batch_id),
-                             attempt, value_text(previous)),
-                      err) ||
-           ledger_failed(err);
+    if (row_exists || !insert_row(transfer, "fenced", token, err)) {
+        if (!row_exists && err->code != ERROR_DUPLICATE)
+            return ledger_failed(err);
+        if (!db_execute(transfer->target,
+                        UPDATE_ROW ", fence = ?, holder = ? WHERE batch_id = ? AND (fence < ? OR holder = ?)",
+                        PARAMS(attempt, value_text(token), value_text(transfer->job->batch_id), attempt,
+                               value_text(transfer->holder ? transfer->holder : "")),
+                        err))
+            return ledger_failed(err);
+    }
+    transfer->holder = token;
+    return true;
+}
+
+/* While an orphan cannot be ended, the wait for it is taken in short spells, with another try after each. */
+static bool evict_and_fence(struct transfer *transfer, const struct ledger_row *row, struct error *err)
+{
+    struct db *db = transfer->target;
+    struct error restoring;
+    bool written;
+
+    transfer->eviction_refused = false;
+    if (!evict_orphans(transfer, row, err))
+        return false;
+    if (!transfer->eviction_refused || !db->dialect->brief_lock_waits)
+        return write_fence(transfer, row->state, err);
+    do
+        written = db_execute(db, db->dialect->brief_lock_waits, NO_PARAMS, err) &&
+                  write_fence(transfer, row->state, err);
+    while (!written && err->code == ERROR_LOCKED && evict_orphans(transfer, row, err));
+    if (!db_execute(db, db->dialect->patient_lock_waits, NO_PARAMS, &restoring))
+        link_cut(db->link);
+    return written;
 }
 
 static bool superseded(struct error *err)
@@ -147,8 +169,8 @@ bool ledger_reconcile(struct transfer *transfer, struct error *err)
     struct ledger_row row;
 
     transfer_enter(transfer, "reconcile");
-    if (!read_row(transfer, &row, err) || !evict_orphans(transfer, &row, err) ||
-        !write_fence(transfer, row.state, err) || !read_row(transfer, &row, err))
+    if (!read_row(transfer, &row, err) || !evict_and_fence(transfer, &row, err) ||
+        !read_row(transfer, &row, err))
         return false;
     transfer->fence = row.fence;
     if (row.state && strcmp(row.state, "committed") == 0) {

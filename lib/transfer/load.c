@@ -37,14 +37,14 @@ static bool next_row(struct load *load, struct row_reader *reader, struct error 
            error_set(err, ERROR_SPOOL, "chunk %" PRId64 " of the spool makes no sense", load->chunk.number);
 }
 
-bool load_placeholder(struct load *load, struct loader *loader, int64_t number, bool with_key,
-                      struct error *err)
+bool load_placeholder(struct load *load, struct loader *loader, int64_t number,
+                      const struct column_list *kept, struct error *err)
 {
     const struct plan *plan = &load->transfer->plan;
     struct error unfit;
 
     for (size_t i = 0; i < plan->columns.count; i++)
-        if (!with_key || column_list_index(&plan->key, plan->columns.items[i]) == plan->key.count ||
+        if (column_list_index(kept, plan->columns.items[i]) == kept->count ||
             !plan_fit_value(plan, i, load->source.values, &load->fitted, &unfit))
             load->fitted.values[i] = (struct value){0};
     load->fitted.values[plan->columns.count] = value_integer(-number);
@@ -57,7 +57,7 @@ static bool send_row(struct load *load, struct loader *loader, int64_t number, s
 
     if (!plan_fit_row(plan, number, load->source.values, &load->fitted, err))
         return reject_row(load->transfer, number, load->source.values, err) &&
-               load_placeholder(load, loader, number, true, err);
+               load_placeholder(load, loader, number, &plan->key, err);
     load->fitted.values[plan->columns.count] = value_integer(number);
     return loader->add(loader, load->fitted.values, err);
 }

@@ -73,7 +73,7 @@ static bool merge_rows(void *context, int64_t first, int64_t last, struct error 
                       sql_name(db, &arena, plan->key.items[0]->name), update.range);
     else
         buffer_printf(&sql, " WHERE %s", update.range);
-    if (!db_change(db, buffer_text(&sql), NO_PARAMS, &inserted, err))
+    if (!db_change(db, buffer_text(&sql), NO_PARAMS, &inserted, err) || !plan_check_deferred(db, plan, err))
         return false;
     merge->tally->updated += updated;
     merge->tally->inserted += inserted;

@@ -261,6 +261,11 @@ bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err)
                      plan->target.name.table);
 }
 
+bool plan_check_deferred(struct db *db, const struct plan *plan, struct error *err)
+{
+    return !plan->target.check_now || db_execute(db, plan->target.check_now, NO_PARAMS, err);
+}
+
 const char *plan_name_row(const struct plan *plan, int64_t number, const struct value *row,
                           struct arena *arena)
 {

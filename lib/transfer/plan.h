@@ -38,6 +38,8 @@ bool plan_make(struct db *db, const struct payload *payload, const struct table 
 bool plan_prepare_target(struct db *db, struct arena *arena, struct plan *plan, struct error *err);
 /* Inside a transaction: keeps the table from being altered, and fails with ERROR_ALTERED if it has been. */
 bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err);
+/* After writing: brings up now what would otherwise fail the COMMIT. */
+bool plan_check_deferred(struct db *db, const struct plan *plan, struct error *err);
 
 /* Fits a source row to the columns written. A refusal names the column and the row. */
 bool plan_fit_row(const struct plan *plan, int64_t number, const struct value *row, struct row_space *fitted,

@@ -75,19 +75,33 @@ bool reject_publish(struct transfer *transfer, bool final, struct error *err)
     return true;
 }
 
+bool savepoint_set(struct db *db, struct error *err)
+{
+    return db_execute(db, "SAVEPOINT waybill_rows", NO_PARAMS, err);
+}
+
+static bool savepoint_release(struct db *db, struct error *err)
+{
+    return db_execute(db, "RELEASE SAVEPOINT waybill_rows", NO_PARAMS, err);
+}
+
+bool savepoint_undo(struct db *db, struct error *err)
+{
+    return db_execute(db, "ROLLBACK TO SAVEPOINT waybill_rows", NO_PARAMS, err) && savepoint_release(db, err);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than the bits in a row's number
 bool sift(struct db *db, const struct sieve *sieve, int64_t first, int64_t last, struct error *err)
 {
     struct error undoing;
 
-    if (!db_execute(db, "SAVEPOINT waybill_rows", NO_PARAMS, err))
+    if (!savepoint_set(db, err))
         return false;
     if (sieve->try_rows(sieve->context, first, last, err))
-        return db_execute(db, "RELEASE SAVEPOINT waybill_rows", NO_PARAMS, err);
+        return savepoint_release(db, err);
     if (!is_row_error(err))
         return false;
-    if (!db_execute(db, "ROLLBACK TO SAVEPOINT waybill_rows", NO_PARAMS, &undoing) ||
-        !db_execute(db, "RELEASE SAVEPOINT waybill_rows", NO_PARAMS, &undoing)) {
+    if (!savepoint_undo(db, &undoing)) {
         /* Unless the link broke, the row's own failure ended the transaction, and is the one to report. */
         if (undoing.code == ERROR_LINK)
             *err = undoing;

@@ -41,10 +41,12 @@ bool session_open(struct transfer *transfer, const struct connection_config *con
 
 bool session_evict(struct transfer *transfer, struct db *db, int64_t attempt, struct error *err)
 {
+    if (!db->dialect->end_tagged ||
+        db->dialect->end_tagged(db, session_tag(transfer, attempt, db->access), err))
+        return true;
     /* It may have gone by itself; and if we may not end it, we can still wait for it. */
-    return !db->dialect->end_tagged ||
-           db->dialect->end_tagged(db, session_tag(transfer, attempt, db->access), err) ||
-           err->code != ERROR_LINK;
+    transfer->eviction_refused = true;
+    return err->code != ERROR_LINK;
 }
 
 bool transaction_begin(struct transfer *transfer, struct error *err)

@@ -170,59 +170,6 @@ bool stage_verify(struct transfer *transfer, struct error *err)
     return verify_rows(transfer, manifest.rows, err);
 }
 
-static bool open_stage_loader(struct load *load, struct loader **loader, struct error *err)
-{
-    struct transfer *transfer = load->transfer;
-
-    return transfer->target->dialect->open_loader(transfer->target, transfer->stage_sql,
-                                                  &transfer->stage_columns, loader, err);
-}
-
-static bool send_rows(void *context, int64_t first, int64_t last, struct error *err)
-{
-    AUTO(loader_free) struct loader *loader = NULL;
-
-    return open_stage_loader(context, &loader, err) && load_rows(context, loader, first, last, err) &&
-           loader->finish(loader, err);
-}
-
-static bool send_placeholder(struct load *load, int64_t row, bool with_key, struct error *err)
-{
-    AUTO(loader_free) struct loader *loader = NULL;
-
-    return open_stage_loader(load, &loader, err) && load_placeholder(load, loader, row, with_key, err) &&
-           loader->finish(loader, err);
-}
-
-static bool send_keyed_placeholder(void *context, int64_t first, int64_t last, struct error *err)
-{
-    (void)last;
-    return send_placeholder(context, first, true, err);
-}
-
-static bool send_bare_placeholder(void *context, int64_t row, struct error *err)
-{
-    return send_placeholder(context, row, false, err);
-}
-
-static bool row_refused(void *context, int64_t row, struct error *err)
-{
-    struct load *load = context;
-    struct transfer *transfer = load->transfer;
-    struct error refusal = *err;
-
-    if (!load_seek(load, row, err))
-        return false;
-    *err = refusal;
-    error_put_context(err, "%s", plan_name_row(&transfer->plan, row, load->source.values, &transfer->arena));
-    if (!*err->hint)
-        error_put_hint(err, "Correct the row or the target column, then retry the job.");
-    /* The key itself may be what the server refuses. */
-    return reject_row(transfer, row, load->source.values, err) &&
-           sift(transfer->target, &(struct sieve){send_keyed_placeholder, send_bare_placeholder, load}, row,
-                row, err);
-}
-
 static bool send_chunk(struct load *load, bool carefully, struct error *err)
 {
     struct transfer *transfer = load->transfer;
@@ -232,9 +179,7 @@ static bool send_chunk(struct load *load, bool carefully, struct error *err)
 
     json_object_clear(transfer->rejects);
     if (!transaction_begin(transfer, err) || !ledger_prove(transfer, err) ||
-        !(carefully ? sift(transfer->target, &(struct sieve){send_rows, row_refused, load}, chunk->first_row,
-                           last, err)
-                    : send_rows(load, chunk->first_row, last, err)))
+        !stage_send_rows(load, carefully, err))
         return false;
     if (!db_execute(transfer->target,
                     "INSERT INTO waybill_chunk (stage, chunk, row_count, checksum) VALUES (?, ?, ?, ?)",

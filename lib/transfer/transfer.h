@@ -20,6 +20,7 @@ struct transfer {
 
     struct db *target;
     bool reconnected;
+    bool eviction_refused;
     bool detoured; /* the direct route was tried */
     bool in_transaction;
     struct plan plan;
@@ -74,9 +75,9 @@ bool load_read(struct load *load, const struct chunk *chunk, struct error *err);
 bool load_rows(struct load *load, struct loader *loader, int64_t first, int64_t last, struct error *err);
 /* Puts any row of the batch in `load->source`. */
 bool load_seek(struct load *load, int64_t number, struct error *err);
-/* Sends the placeholder for the row in `load->source`: its negated number and, if asked, its key. */
-bool load_placeholder(struct load *load, struct loader *loader, int64_t number, bool with_key,
-                      struct error *err);
+/* Sends the placeholder for the row in `load->source`: its negated number, and only the values kept. */
+bool load_placeholder(struct load *load, struct loader *loader, int64_t number,
+                      const struct column_list *kept, struct error *err);
 
 /* reject.c: bad rows. */
 /* Sets the row aside because of `err`, or fails with it if no more may be. */
@@ -85,6 +86,10 @@ bool reject_row(struct transfer *transfer, int64_t number, const struct value *r
 bool reject_publish(struct transfer *transfer, bool final, struct error *err);
 /* Whether the server refused something about a row, rather than the statement. */
 bool is_row_error(const struct error *err);
+
+bool savepoint_set(struct db *db, struct error *err);
+/* Goes back to the savepoint, and drops it. */
+bool savepoint_undo(struct db *db, struct error *err);
 
 struct sieve {
     bool (*try_rows)(void *context, int64_t first, int64_t last, struct error *err);
@@ -96,7 +101,9 @@ struct sieve {
  */
 bool sift(struct db *db, const struct sieve *sieve, int64_t first, int64_t last, struct error *err);
 
-/* stage.c and stage_check.c: step 2. */
+/* stage.c, stage_send.c and stage_check.c: step 2. */
+/* Sends the chunk that was read. `carefully`, it finds the rows that the server refuses. */
+bool stage_send_rows(struct load *load, bool carefully, struct error *err);
 bool stage_fill(struct transfer *transfer, struct error *err);
 /* Fails with ERROR_STAGE unless the stage holds just the manifest's rows. */
 bool stage_verify(struct transfer *transfer, struct error *err);

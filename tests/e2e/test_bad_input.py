@@ -77,9 +77,9 @@ def test_source_sql_cannot_write(waybill, pair, engine):
                    {"query": "SELECT 1 AS n) q; COMMIT; DELETE FROM t; SELECT * FROM (SELECT 1 AS n"},
                    {"table": "t", "where": "n = 1); COMMIT; DELETE FROM t; SELECT (1"}]:
         assert waybill.first_attempt(payload(source, "copy")).status == "abandoned"
-    waybill.transfer(payload("SELECT ';' AS mark -- it's; fine", "mark"))
+    assert waybill.transfer(payload("SELECT ';' AS mark -- it's; fine", "mark")).result["rows"] == 1
 
-    assert src.count("t") == 1
+    assert src.count("t") == 1 and not any("lost" in error for error, in waybill.queue.run("SELECT error FROM waybill.failure"))
 
 
 def test_missing_sqlite_source_is_waited_for_and_not_created(waybill, pair):

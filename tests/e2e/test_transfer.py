@@ -112,6 +112,17 @@ def test_manifest_and_ledger_agree(waybill, pair):
     assert [column["name"] for column in job.manifest["columns"]] == ["id", "name", "price", "added"]
 
 
+def test_query_is_read_in_the_servers_own_syntax(waybill, pair, cleanup):
+    src, dst = pair("mariadb", "postgresql")
+    src.run("CREATE TABLE t (name char(5)); INSERT INTO t VALUES ('a')")
+    src.run("SET GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES,PAD_CHAR_TO_FULL_LENGTH'")
+    cleanup.callback(src.run, "SET GLOBAL sql_mode = ''")
+
+    waybill.transfer(payload("""SELECT "name" || '\\n' AS name FROM t""", "t"))
+
+    assert dst.run("TABLE t") == [("a\\n",)]
+
+
 def test_psqlodbc_ansi_driver(waybill, database):
     src = waybill.connect("src", database("psqlodbc", odbc="ansi"))
     dst = waybill.connect("dst", database("psqlodbc", odbc="ansi"))

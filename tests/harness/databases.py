@@ -133,7 +133,7 @@ class SqliteDatabase(Database):
         return sqlite3.connect(self.path, isolation_level=None, timeout=60, check_same_thread=False)
 
     def run(self, sql, params=None):
-        if params is None and ";" in sql:
+        if params is None and ";" in sql and not sql.startswith("SELECT"):
             self.connection.executescript(sql)
             return []
         return super().run(sql if params is None else sql.replace("%s", "?"), params or ())

@@ -37,8 +37,9 @@ class Link:
 
     def release(self):
         """Delivers what was delayed, as a network might, long after the client gave up."""
+        delayed, self.delayed = self.delayed, b""
         with contextlib.suppress(OSError):
-            self.server.sendall(self.delayed)
+            self.server.sendall(delayed)
 
     def decide(self, fate, data):
         self.fate = fate
@@ -88,7 +89,7 @@ class Link:
 class Relay:
     """Stands between Waybill and a database. Hooks take (link, bytes), and return a fate or None."""
 
-    def __init__(self, database):
+    def __init__(self, database, listen=socket.create_server):
         self.server_port = database.port
         self.port = database.port = free_port()
         self.on_request = self.on_reply = None
@@ -96,7 +97,7 @@ class Relay:
         self.accepted = self.sent = 0
         self.links = []
         self.lock = threading.Lock()
-        self.listener = socket.create_server((database.host, self.port))
+        self.listener = listen((database.host, self.port))
         threading.Thread(target=self.serve, daemon=True).start()
 
     def serve(self):

@@ -1,4 +1,5 @@
 """Small helpers that every part of the harness uses."""
+import itertools
 import os
 import random
 import socket
@@ -8,13 +9,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WAYBILL_BUILD", ROOT / "build"))
 SANITIZED = BUILD.name == "sanitize"
+PORTS = itertools.count(random.randrange(500))
 
 
 def free_port():
     """A port below the ephemeral range, so that no client takes it while its server restarts."""
     lane = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 40
     while True:
-        port = 12000 + lane * 500 + random.SystemRandom().randrange(500)
+        port = 12000 + lane * 500 + next(PORTS) % 500
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -99,7 +99,7 @@ class Waybill:
 
     def job(self, number):
         return types.SimpleNamespace(**self.queue.value(
-            "SELECT to_jsonb(j) || jsonb_build_object('outcome', b.outcome, 'generation', b.generation)"
+            "SELECT to_jsonb(j) - 'payload' || jsonb_build_object('outcome', b.outcome, 'generation', b.generation)"
             " FROM waybill.job j JOIN waybill.batch b ON b.job_id = j.id WHERE id = %s", [number]))
 
     def await_job(self, number, condition, timeout=60):

@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "db/insert.h"
 
+#define PATIENT_LOCK_WAITS "innodb_lock_wait_timeout = 86400"
+
 static enum error_code classify(const char *sqlstate, long native, const char *message)
 {
     switch (native) {
@@ -41,6 +43,8 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
     case 1117:
     case 1267: /* collations that do not mix */
         return ERROR_STATEMENT;
+    case 1205:
+        return ERROR_LOCKED;
     case 1053:
     case 1153: /* a packet too large, after which the server hangs up */
     case 1927:
@@ -69,6 +73,13 @@ static bool answered(const struct error *err)
            strcmp(err->sqlstate, "42000") == 0;
 }
 
+static const char writing_mode[] = "'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'";
+
+/* A user's SQL must mean what it means in their own client, so the modes that change its syntax stay. */
+#define KEEP(mode) ", if(find_in_set('" mode "', @@sql_mode), '" mode "', NULL)"
+static const char reading_mode[] = "concat_ws(',', 'NO_ENGINE_SUBSTITUTION'" KEEP("ANSI_QUOTES")
+    KEEP("PIPES_AS_CONCAT") KEEP("NO_BACKSLASH_ESCAPES") ")";
+
 /* Lock waits are left to the watchdog and to the job's timeout. What only MariaDB knows is in its own
  * comment. */
 static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *err)
@@ -76,13 +87,13 @@ static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *e
     AUTO(arena_free) struct arena arena = {0};
     const char *settings = arena_printf(
         &arena,
-        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', autocommit = 1,"
+        "SET SESSION sql_mode = %s, autocommit = 1,"
         " time_zone = '+00:00', character_set_client = utf8mb4, character_set_connection = utf8mb4,"
         " character_set_results = utf8mb4, sql_select_limit = 18446744073709551615, sql_safe_updates = 0,"
         " sql_big_selects = 1, unique_checks = 1, foreign_key_checks = 1, completion_type = 'NO_CHAIN',"
-        " innodb_lock_wait_timeout = 86400, max_sort_length = 16384"
+        " " PATIENT_LOCK_WAITS ", max_sort_length = 16384"
         " /*M! , join_cache_level = 4, idle_transaction_timeout = %" PRId64 " */",
-        idle_limit_seconds(net_timeout_ms));
+        db->access == ACCESS_READ ? reading_mode : writing_mode, idle_limit_seconds(net_timeout_ms));
     struct rows version;
     /* Writing at READ COMMITTED takes no gap locks, which would make batches deadlock in the ledger. */
     const char *isolation = db->access == ACCESS_READ
@@ -107,13 +118,10 @@ static bool end_tagged(struct db *db, const char *tag, struct error *err)
     AUTO(arena_free) struct arena arena = {0};
     struct rows rows;
 
-    if (!db_select(
-            db, &arena,
-            "SELECT id FROM information_schema.processlist WHERE id = is_used_lock(?) AND id <> connection_id()"
-            " AND concat(user, '@') = left(user(), char_length(user) + 1)",
-            PARAMS(value_text(tag)), &rows, err))
+    if (!db_select(db, &arena, "SELECT nullif(is_used_lock(?), connection_id())", PARAMS(value_text(tag)),
+                   &rows, err))
         return false;
-    return !rows.count ||
+    return !rows_text(&rows, 0, 0) ||
            db_execute(db, arena_printf(&arena, "KILL CONNECTION %" PRId64, rows_integer(&rows, 0, 0)),
                       NO_PARAMS, err);
 }
@@ -211,13 +219,17 @@ const struct dialect mariadb_dialect = {
         " WHERE unique_constraint_schema = ? AND referenced_table_name = ?"
         " AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
         " AND (constraint_schema, table_name) <> (unique_constraint_schema, referenced_table_name)",
+    /* Inside a trigger or view that has a definer, a session is hidden from its own user. It is then at work.
+     */
     .session_busy =
-        "SELECT 1 FROM information_schema.processlist WHERE id = is_used_lock(?) AND command <> 'Sleep'"
-        " AND coalesce(state, '') NOT IN ('Writing to net', 'Reading from net', 'Sending to client',"
-        " 'Receiving from client')",
+        "SELECT 1 FROM (SELECT is_used_lock(?) AS holder) tag WHERE holder IS NOT NULL AND NOT EXISTS ("
+        "SELECT 1 FROM information_schema.processlist WHERE id = holder AND (command = 'Sleep' OR state IN"
+        " ('Writing to net', 'Reading from net', 'Sending to client', 'Receiving from client')))",
     .classify = classify,
     .answered = answered,
     .start_session = start_session,
+    .brief_lock_waits = "SET SESSION innodb_lock_wait_timeout = 1",
+    .patient_lock_waits = "SET SESSION " PATIENT_LOCK_WAITS,
     .tag_session = tag_session,
     .end_tagged = end_tagged,
     .check_durability = check_durability,

@@ -214,11 +214,14 @@ static bool read_through_block(struct reader *reader, struct error *err)
     buffer_add_text(&sql, ") DO SET waybill_page = concat(waybill_page, waybill_next.packed),"
                           " waybill_count = waybill_count + 1;"
                           " IF coalesce(length(waybill_page) > 16000, TRUE) THEN"
-                          " SELECT waybill_page, CAST(NULL AS SIGNED); SET waybill_page = ''; END IF;"
+                          " SELECT waybill_page, CAST(NULL AS SIGNED) UNION ALL SELECT NULL, NULL;"
+                          " SET waybill_page = ''; END IF;"
                           " END FOR; SELECT waybill_page, waybill_count; END");
     row_space_init(&reader->row, selection->columns.count);
 
+    /* The client library frees a result only if some row of it is left unread, so each has a spare one. */
     struct statement block = {.sql = buffer_text(&sql),
+                              .first_rows_only = true,
                               .params = selection->params,
                               .forms = (const enum value_form[]){VALUE_BYTES, VALUE_INTEGER},
                               .sink = {take_packed_rows, reader}};

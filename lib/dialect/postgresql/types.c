@@ -31,6 +31,7 @@ enum field {
     SCHEMA,
     TABLE,
     TABLE_KIND,
+    DEFERS,
 };
 
 static const char table_sql[] =
@@ -44,7 +45,8 @@ static const char table_sql[] =
     "  WHERE k.conrelid = c.oid AND k.contype = 'p'),"
     " CASE WHEN a.atthasdef OR a.attidentity <> ''"
     "  THEN pg_catalog.pg_get_serial_sequence(c.oid::pg_catalog.regclass::text, a.attname) END,"
-    " n.nspname, c.relname, c.relkind::text"
+    " n.nspname, c.relname, c.relkind::text,"
+    " (SELECT count(*) FROM pg_catalog.pg_trigger g WHERE g.tgrelid = c.oid AND g.tginitdeferred)"
     " FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
     " JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped" BASE_TYPE
     " WHERE c.oid = (SELECT coalesce(pg_catalog.to_regclass(quoted)::oid,"
@@ -77,7 +79,7 @@ static const struct {
     {"float8", {TYPE_FLOAT, FLOAT_TRAITS, .size = 64, .wire = WIRE_FLOAT8}},
     {"text", {TYPE_TEXT, TRAIT_NO_NUL, .wire = WIRE_TEXT}},
     {"varchar", {TYPE_TEXT, TRAIT_NO_NUL, .wire = WIRE_TEXT}},
-    {"bpchar", {TYPE_TEXT, TRAIT_NO_NUL, .wire = WIRE_TEXT}},
+    {"bpchar", {TYPE_TEXT, TRAIT_NO_NUL | TRAIT_PADS, .wire = WIRE_TEXT}},
     {"enum", {TYPE_TEXT, TRAIT_NO_NUL, .size = 63, .wire = WIRE_TEXT}},
     {"name", {TYPE_TEXT, TRAIT_NO_NUL, .size = 63, .max_bytes = 63, .wire = WIRE_TEXT}},
     {"char", {TYPE_TEXT, TRAIT_NO_NUL, .max_bytes = 1}},
@@ -93,7 +95,7 @@ static const struct {
     {"jsonb", {TYPE_JSON, TRAIT_NO_NUL | TRAIT_UNIQUE_KEYS, .wire = WIRE_JSONB}},
 };
 
-static void apply_modifier(struct type *type, const char *name, int64_t modifier)
+static void apply_modifier(struct type *type, int64_t modifier)
 {
     switch (type->kind) {
     case TYPE_DECIMAL:
@@ -103,7 +105,6 @@ static void apply_modifier(struct type *type, const char *name, int64_t modifier
         break;
     case TYPE_TEXT:
         type->size = modifier - 4;
-        type->traits |= strcmp(name, "bpchar") == 0 ? TRAIT_PADS : 0;
         break;
     case TYPE_BITS:
         type->size = modifier;
@@ -124,7 +125,7 @@ static void read_type(const struct rows *rows, size_t row, struct column *column
         if (strcmp(name, known_types[i].name) == 0)
             *type = known_types[i].type;
     if (modifier >= 0 && type->kind != TYPE_OTHER)
-        apply_modifier(type, name, modifier);
+        apply_modifier(type, modifier);
     if (type->kind == TYPE_DATE || type->kind == TYPE_TIMESTAMP || type->kind == TYPE_INSTANT) {
         type->min = calendar_days(-4713, 11, 24);
         type->max = calendar_days(type->kind == TYPE_DATE ? 5874897 : 294276, 12, 31);
@@ -166,6 +167,8 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
         };
         read_type(&rows, i, &table->columns[i]);
     }
+    if (rows_integer(&rows, 0, DEFERS))
+        table->check_now = "SET CONSTRAINTS ALL IMMEDIATE";
     if (rows.count && !strchr("rp", *rows_text(&rows, 0, TABLE_KIND)))
         table->unfit = "is a view or a foreign table, so Waybill cannot know that it rolls back";
     return true;

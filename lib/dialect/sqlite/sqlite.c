@@ -62,8 +62,12 @@ static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *e
 
 static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
 {
-    (void)db, (void)arena, (void)err;
-    *finding = (struct finding){true, "commits are durable"};
+    struct rows rows;
+
+    if (!db_select(db, arena, "PRAGMA synchronous", NO_PARAMS, &rows, err))
+        return false;
+    finding->ok = rows_integer(&rows, 0, 0) == 3;
+    finding->text = finding->ok ? "commits are durable" : "the driver ignored PRAGMA synchronous = EXTRA";
     return true;
 }
 
@@ -126,12 +130,36 @@ static bool take_marked_row(void *context, const struct value *row, size_t width
     return reader->sink.take(reader->sink.context, reader->row.values, width, err);
 }
 
+const char *sqlite_without_comments(const char *sql, struct arena *arena)
+{
+    char *text = arena_text(arena, sql);
+
+    for (char *at = text; at && *at;) {
+        bool comment = text_starts(at, "--") || text_starts(at, "/*");
+
+        if (!comment && !strchr("'\"`[", *at)) {
+            at++;
+            continue;
+        }
+        const char *close = *at == '-' ? "\n" : *at == '/' ? "*/" : *at == '[' ? "]" : (char[]){*at, '\0'};
+        char *end = strstr(at + 1 + comment, close);
+
+        end = end ? end + strlen(close) : at + strlen(at);
+        if (comment)
+            memset(at, ' ', (size_t)(end - at));
+        at = end;
+    }
+    return text;
+}
+
 static bool read_rows(struct db *db, const struct selection *selection, struct row_sink sink,
                       struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     AUTO(buffer_free) struct buffer sql = {0};
     struct reader reader = {.sink = sink};
+    const struct selection filtered = {.table = selection->table,
+                                       .where = sqlite_without_comments(selection->where, &arena)};
 
     for (size_t i = 0; i < selection->columns.count; i++) {
         const struct column *column = selection->columns.items[i];
@@ -147,7 +175,7 @@ static bool read_rows(struct db *db, const struct selection *selection, struct r
     if (selection->query)
         buffer_add_text(&sql, " FROM " QUERY_TABLE);
     else
-        sql_add_source(db, &sql, selection);
+        sql_add_source(db, &sql, &filtered);
     row_space_init(&reader.row, selection->columns.count);
     bool complete =
         db_run(db, &(struct statement){.sql = buffer_text(&sql), .sink = {take_marked_row, &reader}}, err);
@@ -186,7 +214,7 @@ const struct dialect sqlite_dialect = {
     .products = {"SQLite", "sqlite3"},
     .driver_library = "sqlite3odbc",
     /* StepAPI streams, as long as the transaction was begun in SQL rather than by the driver. */
-    .driver_options = "StepAPI=1;BigInt=1;NoWCHAR=1;LongNames=0;ShortNames=1;Timeout=1000000",
+    .driver_options = "StepAPI=1;BigInt=1;NoWCHAR=1;LongNames=1;ShortNames=1;Timeout=1000000",
     .driver_source_options = "NoCreat=1;",
     .quote = '"',
     .embedded = true,

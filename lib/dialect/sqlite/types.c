@@ -156,18 +156,27 @@ bool sqlite_describe_query(struct db *db, struct arena *arena, const char *query
     AUTO(buffer_free) struct buffer create = {0};
     struct description description;
 
+    query = sqlite_without_comments(query, arena);
     if (!sql_describe(db, arena, query, params, &description, err))
         return false;
     for (size_t i = 0; i < description.width; i++)
         buffer_printf(&create, "%sc%zu", i ? ", " : "CREATE TABLE " QUERY_TABLE " (", i);
     buffer_add_byte(&create, ')');
 
-    /* Of a text that begins with WITH, the driver runs only the first statement. */
-    const char *fill = arena_printf(
-        arena, "WITH waybill_source AS (\n%s\n) INSERT INTO " QUERY_TABLE " SELECT * FROM waybill_source",
-        query);
+    /*
+     * Of a text that begins with WITH, the driver runs only the first statement. With no parameter it would
+     * take that for a query to be streamed, and never run it, so the limit is one.
+     */
+    const char *fill = arena_printf(arena,
+                                    "WITH waybill_source AS (\n%s\n) INSERT INTO " QUERY_TABLE
+                                    " SELECT * FROM waybill_source LIMIT ?",
+                                    query);
+    struct value *values = ARENA_NEW(arena, struct value, params.count + 1);
 
-    if (!db_execute(db, buffer_text(&create), NO_PARAMS, err) || !db_execute(db, fill, params, err))
+    for (size_t i = 0; i <= params.count; i++)
+        values[i] = i < params.count ? params.values[i] : value_integer(-1);
+    if (!db_execute(db, buffer_text(&create), NO_PARAMS, err) ||
+        !db_execute(db, fill, (struct params){values, params.count + 1}, err))
         return false;
     *table = (struct table){.columns = ARENA_NEW(arena, struct column, description.width),
                             .width = description.width};

@@ -1,0 +1,90 @@
+/* A chunk's rows into the stage, and the search for a value that only the server can refuse. */
+#include "transfer/transfer.h"
+
+static bool open_stage_loader(struct load *load, struct loader **loader, struct error *err)
+{
+    struct transfer *transfer = load->transfer;
+
+    return transfer->target->dialect->open_loader(transfer->target, transfer->stage_sql,
+                                                  &transfer->stage_columns, loader, err);
+}
+
+static bool send_rows(void *context, int64_t first, int64_t last, struct error *err)
+{
+    AUTO(loader_free) struct loader *loader = NULL;
+
+    return open_stage_loader(context, &loader, err) && load_rows(context, loader, first, last, err) &&
+           loader->finish(loader, err);
+}
+
+static bool send_placeholder(struct load *load, int64_t row, const struct column_list *kept,
+                             struct error *err)
+{
+    AUTO(loader_free) struct loader *loader = NULL;
+
+    return open_stage_loader(load, &loader, err) && load_placeholder(load, loader, row, kept, err) &&
+           loader->finish(loader, err);
+}
+
+/* Finds whether the server refuses those values of the row, and leaves nothing behind. */
+static bool try_values(struct load *load, int64_t row, const struct column_list *columns, bool *refused,
+                       struct error *err)
+{
+    struct db *db = load->transfer->target;
+
+    if (!savepoint_set(db, err))
+        return false;
+    *refused = !send_placeholder(load, row, columns, err);
+    return (!*refused || is_row_error(err)) && savepoint_undo(db, err);
+}
+
+/* Halves the columns until one is left. NULL if the values fail only together. */
+static bool find_column(struct load *load, int64_t row, const struct column **culprit, struct error *err)
+{
+    struct column_list suspects = load->transfer->plan.columns;
+    bool refused;
+
+    while (suspects.count > 1) {
+        const struct column_list half = {suspects.items, suspects.count / 2};
+
+        if (!try_values(load, row, &half, &refused, err))
+            return false;
+        suspects =
+            refused ? half : (struct column_list){half.items + half.count, suspects.count - half.count};
+    }
+    if (!try_values(load, row, &suspects, &refused, err))
+        return false;
+    *culprit = refused ? suspects.items[0] : NULL;
+    return true;
+}
+
+static bool row_refused(void *context, int64_t row, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct load *load = context;
+    const struct plan *plan = &load->transfer->plan;
+    const struct error refusal = *err;
+    const struct column *column;
+    bool key_refused;
+
+    if (!load_seek(load, row, err) || !find_column(load, row, &column, err) ||
+        !try_values(load, row, &plan->key, &key_refused, err))
+        return false;
+    *err = refusal;
+    error_put_context(err, "%s%s", column ? arena_printf(&arena, "column \"%s\", ", column->name) : "",
+                      plan_name_row(plan, row, load->source.values, &arena));
+    if (!*err->hint)
+        error_put_hint(err, "Correct the row or the target column, then retry the job.");
+    return reject_row(load->transfer, row, load->source.values, err) &&
+           send_placeholder(load, row, key_refused ? &(struct column_list){0} : &plan->key, err);
+}
+
+bool stage_send_rows(struct load *load, bool carefully, struct error *err)
+{
+    int64_t first = load->chunk.first_row;
+    int64_t last = first + load->chunk.rows - 1;
+
+    return carefully
+               ? sift(load->transfer->target, &(struct sieve){send_rows, row_refused, load}, first, last, err)
+               : send_rows(load, first, last, err);
+}

@@ -1,0 +1,230 @@
+"""Links to the target that break at the worst moments."""
+import itertools
+import threading
+
+import pytest
+
+from harness.books import ROUTES, Misapplied
+from harness.databases import SERVER_ENGINES
+from harness.relay import CUT, DELAY, LOSE_REPLY, ORPHAN, STALL, final_commit
+from harness.util import until
+from harness.waybill import payload
+
+every_target = pytest.mark.parametrize("engine, route", list(itertools.product(SERVER_ENGINES, ROUTES)))
+MARKING = b"state = 'committed'"
+
+
+def after_bytes(count):
+    return lambda link, data: link.sent > count
+
+
+@every_target
+@pytest.mark.parametrize("moment", ["transfer", "apply", "commit", "reply"])
+def test_cut(waybill, books, relay, engine, route, moment):
+    books = books(engine)
+    link = relay(books.target)
+    waybill.start()
+    matches, fate, outcome, applied = {
+        "transfer": (after_bytes(1_500_000), CUT, "incomplete", 0),
+        "apply": (MARKING, CUT, "incomplete", 0),
+        "commit": (final_commit(), CUT, "unresolved", 0),
+        "reply": (final_commit(), LOSE_REPLY, "unresolved", 3000),
+    }[moment]
+    trap = link.when(matches, fate, then=lambda: setattr(link, "down", True))
+
+    number = books.post(route, rows=3000, width=1000)
+    trap.wait()
+
+    job = waybill.await_job(number, lambda job: job.attempt > 1 and job.status == "failed")
+    until(lambda: books.rows_of(number) == applied)
+    assert job.outcome == outcome and job.try_count <= 1
+    link.down = False
+    assert books.settle(number).generation == 1
+    books.await_tidy()
+
+
+@every_target
+def test_lost_reply_on_the_last_try_is_done_not_abandoned(waybill, books, relay, engine, route):
+    books = books(engine)
+    link = relay(books.target)
+    waybill.start()
+    trap = link.when(final_commit(), LOSE_REPLY, then=lambda: setattr(link, "down", True))
+
+    number = books.post(route, max_tries=1)
+    trap.wait()
+    job = waybill.await_job(number, lambda job: job.attempt > 3 and job.status == "failed")
+    assert job.outcome == "unresolved"
+    assert waybill.queue.value("SELECT ok FROM waybill.health WHERE name = 'connections'") is False
+    for statement in ("UPDATE waybill.job SET status = 'abandoned'", "DELETE FROM waybill.job"):
+        with pytest.raises(Exception, match="may have been applied|unresolved"):
+            waybill.queue.run(statement)
+    assert waybill.queue.value("SELECT waybill.abandon(%s, 'tired')", [number]) != "abandoned"
+    link.down = False
+
+    books.settle(number)
+
+
+@every_target
+@pytest.mark.parametrize("tries", [1, 5])
+@pytest.mark.parametrize("arrives", ["as the retry starts", "at the fence", "afterwards"])
+def test_commit_still_in_flight(waybill, books, relay, engine, route, tries, arrives):
+    books = books(engine)
+    link = relay(books.target)
+    waybill.start()
+    held = link.when(final_commit(), DELAY)
+    cue = {"as the retry starts": b"", "at the fence": b"FROM waybill_ledger", "afterwards": b"no such request"}[arrives]
+    link.on_request = lambda end, data: (held.link.release() if held.link and cue in data else held(end, data))
+
+    number = books.post(route, max_tries=tries)
+    job = waybill.finish(number)
+    held.link.release()
+
+    assert job.status == "done" or tries == 1
+    books.settle(books.post(route))
+
+
+@every_target
+@pytest.mark.parametrize("moment", ["transfer", "apply"])
+def test_orphaned_session_is_ended_and_no_other(waybill, books, relay, engine, route, moment):
+    books = books(engine)
+    link = relay(books.target)
+    waybill.start()
+    bystander = books.target.connect().cursor()
+    bystander.execute("BEGIN")
+    bystander.execute("SELECT * FROM balance")
+    trap = link.when(MARKING if moment == "apply" else after_bytes(1_000_000), ORPHAN)
+
+    books.settle(books.post(route, rows=2000, width=1000))
+
+    until(lambda: trap.link.pumps == 0, "the server to end the orphan")
+    bystander.execute("COMMIT")
+
+
+def test_orphan_that_cannot_be_ended_at_first(waybill, books, relay):
+    """MariaDB does not let a user end its own session while that runs another's trigger."""
+    books = books("mariadb")
+    link = relay(books.target)
+    waybill.start()
+    holder = books.target.connect().cursor()
+    holder.execute("BEGIN")
+    holder.execute("UPDATE balance SET total = total")
+    number = books.post()
+    until(lambda: books.target.count("information_schema.processlist WHERE info LIKE 'UPDATE balance%'"))
+
+    for each in list(link.links):
+        each.decide(ORPHAN, b"")
+    waybill.await_job(number, lambda job: job.attempt == 2 and job.phase == "reconcile")
+    holder.connection.close()
+
+    assert books.settle(number).attempt == 2
+
+
+@pytest.mark.parametrize("engine", SERVER_ENGINES)
+def test_link_that_drops_every_9_mb_carries_50_mb(waybill, books, relay, engine):
+    books = books(engine)
+    link = relay(books.target)
+    source = waybill.connections["src"][0]
+    source.run("CREATE TABLE numbers AS SELECT n FROM generate_series(1, 10000) n")
+    waybill.settings = {}
+    waybill.start()
+    link.on_request = lambda end, data: CUT if end.sent > 9_000_000 else None
+
+    number = books.post(rows=10000, width=5000, source="numbers")
+    waybill.await_job(number, lambda job: job.manifest)
+    source.run("UPDATE numbers SET n = -n")
+    job = books.settle(number)
+
+    assert job.attempt > job.max_tries and job.try_count <= 2 and job.generation == 1
+    # The direct route's 9 MB, then at most one chunk for each cut.
+    assert link.sent < 51_000_000 + 9_100_000 + (job.attempt - 2) * 2_100_000
+
+
+@every_target
+def test_peer_that_acknowledges_but_never_answers(waybill, books, relay, engine, route):
+    books = books(engine)
+    link = relay(books.target)
+    waybill.start(net_timeout="2s")
+    link.when(MARKING, STALL)
+
+    number = books.post(route)
+
+    assert books.settle(number).attempt == 2 and "lost" in waybill.failures(number)[0]
+
+
+@pytest.mark.parametrize("engine", SERVER_ENGINES + ["sqlite"])
+def test_slow_query_and_lock_waits_are_left_alone(waybill, books, engine):
+    books = books(engine)
+    waybill.start(net_timeout="2s", lease="2s", workers=3)
+    books.settle(books.post())
+    holder = books.target.connect().cursor()
+    holder.execute("BEGIN")
+    # The second fills every buffer on the way, and the server stops reading.
+    if books.target.engine == "postgresql":
+        holder.execute("CREATE UNIQUE INDEX ON entry (n) WHERE batch = 4; COMMIT; BEGIN; INSERT INTO entry VALUES (4, 1)")
+    holder.execute("UPDATE balance SET total = total")
+    release = threading.Timer(6, holder.connection.close)
+    release.start()
+
+    numbers = [books.post(source="generate_series(1, 3) n, pg_sleep(5)"), books.post("staged"), books.post(rows=6000, width=5000)]
+
+    assert [waybill.done(number).attempt for number in numbers] == [1, 1, 1]
+    books.audit()
+
+
+@pytest.mark.parametrize("source", SERVER_ENGINES)
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+@pytest.mark.parametrize("route", ROUTES)
+def test_source_cut_halfway_is_never_a_short_success(waybill, pair, relay, source, key, route):
+    src, dst = pair(source, "postgresql")
+    src.run(f"CREATE TABLE big (n integer {key}, note text); INSERT INTO big SELECT n, '{'x' * 50}' FROM {src.series(100000)}")
+    link = relay(src)
+    waybill.start()
+
+    def halfway(end, data):
+        if end.received > 3_000_000:
+            link.on_reply = None
+            src.run("UPDATE big SET note = 'changed'")
+            return CUT
+    link.on_reply = halfway
+
+    job = waybill.done(waybill.submit(payload("big", route=route)))
+
+    assert (job.attempt, job.generation, job.try_count) == (2, 2, 2) and "source" in waybill.failures(job.id)[0]
+    assert dst.run("SELECT note, count(*), count(DISTINCT n) FROM big GROUP BY 1") == [("changed", 100000, 100000)]
+    assert dst.stages() == []
+
+
+def test_sqlite_source_that_fails_halfway_is_never_a_short_success(waybill, pair):
+    src, dst = pair("sqlite", "postgresql")
+    src.run(f"CREATE TABLE big (n integer); INSERT INTO big SELECT n FROM {src.series(100000)}")
+
+    waybill.refuse(payload({"table": "big", "where": "abs(-9223372036854775807 - (n = 50000)) > 0"}),
+                   "statement refused", "overflow")
+
+    assert dst.count("big") == 0
+
+
+def test_timeout_ends_an_attempt_whose_source_stops_answering(waybill, pair, relay, database):
+    src, dst = pair("postgresql", "sqlite")
+    waybill.connect("local", database("sqlite"))
+    link = relay(src)
+    waybill.start()
+    trap = link.when(b"COPY (", STALL)
+
+    stuck = waybill.submit(payload("SELECT 1 AS n", "t"), timeout="2 s", max_tries=1)
+    trap.wait()
+    waybill.transfer(payload({"connection": "local", "query": "SELECT 2 AS n"}, "t"))
+
+    job = waybill.finish(stuck, timeout=20)
+    assert (job.abandon_reason, job.try_count) == ("out of tries", 1) and "timeout" in job.last_error
+    assert dst.run("SELECT n FROM t") == [(2,)]
+
+
+def test_suite_catches_a_build_that_does_not_reconcile(waybill, books, relay):
+    books = books("postgresql")
+    link = relay(books.target)
+    waybill.start(binary="mutants/no_reconcile")
+    link.when(final_commit(), LOSE_REPLY)
+
+    with pytest.raises(Misapplied, match=r"found \[\(1, 6, 3, 12\)\]"):
+        books.settle(books.post())
