@@ -192,7 +192,8 @@ static void on_dialed(evutil_socket_t dialed, short what, void *context)
     (void)what;
     eventfd_read(dialed, &(eventfd_t){0});
     pthread_join(client->dialer, NULL);
-    client->dialing = client->migrating = false;
+    client->dialing = false;
+    client->migrating = false;
     if (!client->db) {
         enum error_code failure = client->dial_error.code;
 

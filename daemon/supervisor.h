@@ -49,8 +49,8 @@ bool dispatch_is_due(const struct supervisor *supervisor);
 void dispatch_exchange(struct supervisor *supervisor);
 /* Takes back the reports of a call that was lost, or that the queue deferred. */
 void dispatch_resend(struct supervisor *supervisor, json_t *reports);
-void dispatch_on_progress(void *supervisor, const json_t *progress);
-void dispatch_on_report(void *supervisor, json_t *report);
+void dispatch_on_progress(void *context, const json_t *progress);
+void dispatch_on_report(void *context, json_t *report);
 
 /* maintenance.c: the lease, the reaper and the spool directory. */
 void maintenance_run(struct supervisor *supervisor);

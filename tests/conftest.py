@@ -33,16 +33,19 @@ def cleanup():
 @pytest.fixture
 def database(request, tmp_path, cleanup):
     """Makes an empty database of an engine, on the shared server or on a given one."""
+
     def make(engine, server=None, **options):
         if engine == "sqlite":
             made = SqliteDatabase(tmp_path, **options)
         elif engine == "mariadb":
             made = MariaDatabase(server or request.getfixturevalue("mariadb"))
         else:
-            made = PostgresDatabase(server or request.getfixturevalue("postgres"),
-                                    **{"odbc": engine == "psqlodbc", **options})
+            made = PostgresDatabase(
+                server or request.getfixturevalue("postgres"), **{"odbc": engine == "psqlodbc", **options}
+            )
         cleanup.callback(made.close)
         return made
+
     return make
 
 
@@ -66,9 +69,11 @@ def pair(waybill, database):
 @pytest.fixture
 def books(waybill, database):
     """Makes a source, and a target of that engine on which a repeat would show."""
+
     def make(engine, **options):
         waybill.connect("src", database("postgresql"))
         return Books(waybill, waybill.connect("dst", database(engine, **options)))
+
     return make
 
 

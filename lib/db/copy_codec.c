@@ -48,11 +48,12 @@ static void encode_numeric(struct buffer *out, const struct value *value)
     add_big_endian(out, (uint64_t)(groups ? (decimal.point + leading_zeros) / 4 - 1 : 0), 2);
     add_big_endian(out, sign, 2);
     add_big_endian(out, (uint64_t)decimal.written_scale, 2);
-    for (int64_t i = -leading_zeros; i < decimal.count; i += 4)
-        add_big_endian(out,
-                       (uint64_t)(decimal_digit(&decimal, i) * 1000 + decimal_digit(&decimal, i + 1) * 100 +
-                                  decimal_digit(&decimal, i + 2) * 10 + decimal_digit(&decimal, i + 3)),
-                       2);
+    for (int64_t i = -leading_zeros; i < decimal.count; i += 4) {
+        int group = decimal_digit(&decimal, i) * 1000 + decimal_digit(&decimal, i + 1) * 100 +
+                    decimal_digit(&decimal, i + 2) * 10 + decimal_digit(&decimal, i + 3);
+
+        add_big_endian(out, (uint64_t)group, 2);
+    }
 }
 
 static void encode_field(struct buffer *out, enum wire wire, const struct value *value)

@@ -210,7 +210,7 @@ bool stage_fill(struct transfer *transfer, struct error *err)
 {
     AUTO(load_free) struct load load = {0};
     int64_t generation = spool_header(transfer->spool)->generation;
-    int64_t rows;
+    int64_t rows = 0;
 
     transfer_enter(transfer, "transfer");
     transfer->rejected = 0;

@@ -60,8 +60,10 @@ def test_names_that_the_databases_do_not_know(waybill, pair, engine):
     waybill.refuse(payload("orders", mode="upsert", key=["idd"]), "unknown column", '"idd"', '"id"')
     waybill.refuse(payload("orders", rename={"totl": "x"}), "unknown column", "rename", '"total"')
     waybill.refuse(payload("orders", "narrow"), "unknown column", '"total"', '"totals"', "new_columns")
-    waybill.refuse(payload({"query": "SELECT id FROM orders WHERE id = " + ("$1" if engine == "postgresql" else "?")}, "t"),
-                   "statement refused")
+    waybill.refuse(
+        payload({"query": "SELECT id FROM orders WHERE id = " + ("$1" if engine == "postgresql" else "?")}, "t"),
+        "statement refused",
+    )
     job = waybill.first_attempt(payload("orders", "nowhere.orders"))
     assert job.status == "abandoned" and "nowhere" in job.last_error
     assert dst.count("narrow") == 0
@@ -72,14 +74,18 @@ def test_source_sql_cannot_write(waybill, pair, engine):
     src, _ = pair(engine, "sqlite")
     src.run("CREATE TABLE t (n integer); INSERT INTO t VALUES (1)")
 
-    for source in [{"query": "DELETE FROM t RETURNING n"},
-                   {"query": "WITH gone AS (DELETE FROM t RETURNING n) SELECT n FROM gone"},
-                   {"query": "SELECT 1 AS n) q; COMMIT; DELETE FROM t; SELECT * FROM (SELECT 1 AS n"},
-                   {"table": "t", "where": "n = 1); COMMIT; DELETE FROM t; SELECT (1"}]:
+    for source in [
+        {"query": "DELETE FROM t RETURNING n"},
+        {"query": "WITH gone AS (DELETE FROM t RETURNING n) SELECT n FROM gone"},
+        {"query": "SELECT 1 AS n) q; COMMIT; DELETE FROM t; SELECT * FROM (SELECT 1 AS n"},
+        {"table": "t", "where": "n = 1); COMMIT; DELETE FROM t; SELECT (1"},
+    ]:
         assert waybill.first_attempt(payload(source, "copy")).status == "abandoned"
     assert waybill.transfer(payload("SELECT ';' AS mark -- it's; fine", "mark")).result["rows"] == 1
 
-    assert src.count("t") == 1 and not any("lost" in error for error, in waybill.queue.run("SELECT error FROM waybill.failure"))
+    assert src.count("t") == 1 and not any(
+        "lost" in error for error, in waybill.queue.run("SELECT error FROM waybill.failure")
+    )
 
 
 def test_missing_sqlite_source_is_waited_for_and_not_created(waybill, pair):

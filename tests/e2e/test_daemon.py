@@ -12,16 +12,24 @@ from harness.waybill import payload
 def test_help_version_and_usage(waybill):
     assert all(word in waybill.command("--help").stdout for word in ("run", "migrate", "check", "plan", "status"))
     assert waybill.command("--version").stdout.startswith("waybill 0.")
-    for arguments, complaint in [((), "no command"), (("stats",), '"status"'), (("run", "--json"), "no option"),
-                                 (("run", "now"), '"now"'), (("plan",), "FILE"), (("--loud",), "--loud")]:
+    for arguments, complaint in [
+        ((), "no command"),
+        (("stats",), '"status"'),
+        (("run", "--json"), "no option"),
+        (("run", "now"), '"now"'),
+        (("plan",), "FILE"),
+        (("--loud",), "--loud"),
+    ]:
         result = waybill.command(*arguments)
         assert result.returncode == 64 and complaint in result.stderr
 
 
 def test_wrong_config_stops_the_start_with_file_and_line(waybill, tmp_path):
     path = tmp_path / "bad.conf"
-    for text, words in [("[waybill]\ndatabase = dbname=x\n\nworker = 4\n", [":4:", '"worker"', '"workers"']),
-                        ("[waybill]\ndatabase = dbname=x\n[connection a]\nodbc = x\ndialect = db2\n", [":3:", "db2"])]:
+    for text, words in [
+        ("[waybill]\ndatabase = dbname=x\n\nworker = 4\n", [":4:", '"worker"', '"workers"']),
+        ("[waybill]\ndatabase = dbname=x\n[connection a]\nodbc = x\ndialect = db2\n", [":3:", "db2"]),
+    ]:
         path.write_text(text)
         result = waybill.command("run", config=path)
         assert result.returncode == 78 and all(word in result.stderr for word in [str(path), *words])
@@ -35,14 +43,18 @@ def test_config_as_people_save_it_with_a_long_connection_string(waybill, pair, e
     src.run("CREATE TABLE t (n integer); INSERT INTO t VALUES (1)")
     driver, rest = src.settings()["odbc"].split(";", 1)
     path = waybill.directory / "saved.conf"
-    path.write_bytes(f"""\ufeff; saved on Windows
+    path.write_bytes(
+        f"""\ufeff; saved on Windows
   [ Waybill ]
 \tDATABASE =   "{waybill.queue.address()}"  \n
   Spool_Dir={waybill.spool}   ; on the fast disk
 [Connection   SRC]
 ODBC = {driver};Description={'long ' * 200} ;{rest};
 [connection dst]
-postgresql = {dst.address()}""".replace("\n", "\r\n").encode())
+postgresql = {dst.address()}""".replace(
+            "\n", "\r\n"
+        ).encode()
+    )
 
     waybill.start(config=path)
     waybill.transfer(payload("t"))
@@ -59,8 +71,10 @@ def test_check(waybill, database, postgres):
     assert [database.tables() for database, _ in waybill.connections.values()] == [[]] * 4
 
     waybill.connect("nodriver", database("sqlite"), odbc="Driver=Sqlight;Database=x")
-    postgres.admin("REVOKE CREATE ON SCHEMA public FROM pg_database_owner, public",
-                   database=waybill.connect("locked", database("postgresql")).name)
+    postgres.admin(
+        "REVOKE CREATE ON SCHEMA public FROM pg_database_owner, public",
+        database=waybill.connect("locked", database("postgresql")).name,
+    )
     bad = waybill.command("check")
     assert bad.returncode == 1 and "odbcinst -q -d" in bad.stdout and "read_only = yes" in bad.stdout
     assert waybill.command("check", "SQLite").returncode == 0
@@ -103,7 +117,10 @@ def test_readiness_and_a_clean_stop_that_hands_long_jobs_back(waybill, pair, cle
 
     jobs = [waybill.job(number) for number in (long, short, unstarted)]
     assert [(job.status, job.try_count, job.outcome) for job in jobs] == [
-        ("failed", 0, "incomplete"), ("done", 1, "committed"), ("ready", 0, "incomplete")]
+        ("failed", 0, "incomplete"),
+        ("done", 1, "committed"),
+        ("ready", 0, "incomplete"),
+    ]
     assert dst.run("SELECT n FROM t") == [(2,)] and waybill.queue.count("waybill.daemon") == 0
     while b"STOPPING=1" not in systemd.recv(200):
         pass
@@ -163,13 +180,17 @@ def test_wrong_password_waits_and_is_shown_nowhere(waybill, pair, engine):
 
 def test_plan_shows_and_writes_nothing(waybill, pair, tmp_path):
     src, dst = pair("sqlite", "postgresql")
-    src.run("CREATE TABLE Item (ItemId INTEGER PRIMARY KEY, Note VARCHAR(3), Extra); INSERT INTO Item VALUES (1, 'long', 2)")
+    src.run(
+        "CREATE TABLE Item (ItemId INTEGER PRIMARY KEY, Note VARCHAR(3), Extra); INSERT INTO Item VALUES (1, 'long', 2)"
+    )
     path = tmp_path / "payload.json"
     path.write_text("\ufeff" + json.dumps(payload("Item"), indent=2).replace("\n", "\r\n"))
 
     new = waybill.command("plan", path)
     assert new.returncode == 0 and dst.tables() == []
-    assert all(words in new.stdout for words in ['CREATE TABLE "item"', '"note" varchar(3) NULL', 'PRIMARY KEY ("itemid")'])
+    assert all(
+        words in new.stdout for words in ['CREATE TABLE "item"', '"note" varchar(3) NULL', 'PRIMARY KEY ("itemid")']
+    )
 
     dst.run("CREATE TABLE item (itemid integer PRIMARY KEY, note varchar(3))")
     refused = waybill.command("plan", "-", input=json.dumps(payload("Item", mode="upsert", new_columns="ignore")))

@@ -11,10 +11,23 @@ from harness.util import BUILD, until
 from harness.waybill import payload
 
 STATUSES = ["ready", "working", "done", "failed", "abandoned"]
-PATHS = {"ready": [], "working": ["working"], "done": ["working", "done"], "failed": ["working", "failed"],
-         "abandoned": ["abandoned"]}
-MOVES = {("ready", "working"), ("working", "done"), ("working", "failed"), ("working", "abandoned"),
-         ("failed", "ready"), ("failed", "abandoned"), ("ready", "abandoned"), ("abandoned", "ready")}
+PATHS = {
+    "ready": [],
+    "working": ["working"],
+    "done": ["working", "done"],
+    "failed": ["working", "failed"],
+    "abandoned": ["abandoned"],
+}
+MOVES = {
+    ("ready", "working"),
+    ("working", "done"),
+    ("working", "failed"),
+    ("working", "abandoned"),
+    ("failed", "ready"),
+    ("failed", "abandoned"),
+    ("ready", "abandoned"),
+    ("abandoned", "ready"),
+}
 
 
 def job_in(waybill, status):
@@ -49,11 +62,19 @@ def test_database_allows_only_the_documented_moves(waybill):
     assert allowed == MOVES | {(status, status) for status in STATUSES}
 
 
-@pytest.mark.parametrize("statement", [
-    "UPDATE waybill.job SET batch_id = gen_random_uuid()", "UPDATE waybill.job SET enqueued_by = 'postgres'",
-    "UPDATE waybill.job SET attempt = attempt - 1", "UPDATE waybill.job SET payload = '[]'", "DELETE FROM waybill.job",
-    "TRUNCATE waybill.job", "INSERT INTO waybill.job (payload, status) VALUES ('{}', 'done')",
-    "INSERT INTO waybill.job (payload, enqueued_by) VALUES ('{}', 'postgres')"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE waybill.job SET batch_id = gen_random_uuid()",
+        "UPDATE waybill.job SET enqueued_by = 'postgres'",
+        "UPDATE waybill.job SET attempt = attempt - 1",
+        "UPDATE waybill.job SET payload = '[]'",
+        "DELETE FROM waybill.job",
+        "TRUNCATE waybill.job",
+        "INSERT INTO waybill.job (payload, status) VALUES ('{}', 'done')",
+        "INSERT INTO waybill.job (payload, enqueued_by) VALUES ('{}', 'postgres')",
+    ],
+)
 def test_database_refuses(waybill, statement):
     waybill.migrate()
     job_in(waybill, "working")
@@ -65,7 +86,12 @@ def test_status_shows_all_five_with_zeros(waybill):
     waybill.migrate()
     job_in(waybill, "ready"), job_in(waybill, "ready"), job_in(waybill, "abandoned")
     assert waybill.queue.run("SELECT status, jobs, oldest_age IS NOT NULL FROM waybill.status") == [
-        ("ready", 2, True), ("working", 0, False), ("done", 0, False), ("failed", 0, False), ("abandoned", 1, True)]
+        ("ready", 2, True),
+        ("working", 0, False),
+        ("done", 0, False),
+        ("failed", 0, False),
+        ("abandoned", 1, True),
+    ]
 
 
 def test_deleted_and_old_jobs_are_archived_with_their_reasons(waybill, log):
@@ -75,9 +101,10 @@ def test_deleted_and_old_jobs_are_archived_with_their_reasons(waybill, log):
     waybill.start(archive_after="0s")
 
     until(lambda: not waybill.queue.count("waybill.job"))
-    assert waybill.queue.run("SELECT id, status, abandon_reason, outcome, jsonb_array_length(history)"
-                             " FROM waybill.job_archive ORDER BY id") == [
-        (bad, "abandoned", "unknown table", "incomplete", 1), (waiting, "abandoned", "deleted", "incomplete", 0)]
+    assert waybill.queue.run(
+        "SELECT id, status, abandon_reason, outcome, jsonb_array_length(history)"
+        " FROM waybill.job_archive ORDER BY id"
+    ) == [(bad, "abandoned", "unknown table", "incomplete", 1), (waiting, "abandoned", "deleted", "incomplete", 0)]
 
 
 def test_jobs_run_by_priority_then_time_and_not_early(waybill, log):
@@ -122,13 +149,15 @@ def test_a_row_that_someone_has_locked_holds_up_no_other(waybill, log):
 
 def test_two_daemons_drain_a_thousand_jobs_once_each(waybill, log):
     waybill.start(workers=3), waybill.start(workers=3)
-    waybill.queue.run("INSERT INTO waybill.job (payload) SELECT unnest(%s::jsonb[])",
-                      [[json.dumps(mark(n)) for n in range(1000)]])
+    waybill.queue.run(
+        "INSERT INTO waybill.job (payload) SELECT unnest(%s::jsonb[])", [[json.dumps(mark(n)) for n in range(1000)]]
+    )
     waybill.drain()
 
     assert collections.Counter(log.numbers()) == collections.Counter(range(1000))
-    assert waybill.queue.run("SELECT status, count(*), count(DISTINCT worker_id), max(attempt)"
-                             " FROM waybill.job GROUP BY 1") == [("done", 1000, 2, 1)]
+    assert waybill.queue.run(
+        "SELECT status, count(*), count(DISTINCT worker_id), max(attempt)" " FROM waybill.job GROUP BY 1"
+    ) == [("done", 1000, 2, 1)]
     assert log.count("waybill_ledger WHERE state = 'committed'") == 1000
 
 
@@ -143,13 +172,18 @@ def test_job_of_a_killed_daemon_is_reaped_and_finishes(waybill, log):
     job = waybill.done(number)
     assert (log.numbers(), job.attempt, job.try_count) == ([7], 2, 2)
     assert "reaped" in second.log()
-    until(lambda: not any(subprocess.run(["readlink", f"/proc/{pid}/exe"], capture_output=True).stdout for pid in workers))
+    until(
+        lambda: not any(subprocess.run(["readlink", f"/proc/{pid}/exe"], capture_output=True).stdout for pid in workers)
+    )
 
 
 def test_stale_working_rows_are_critical_until_a_daemon_starts(waybill, log):
     waybill.migrate()
-    waybill.queue.run("INSERT INTO waybill.job (payload, run_at) SELECT %s, now() FROM generate_series(1, 847);"
-                      "UPDATE waybill.job SET status = 'working'", [json.dumps(mark(1))])
+    waybill.queue.run(
+        "INSERT INTO waybill.job (payload, run_at) SELECT %s, now() FROM generate_series(1, 847);"
+        "UPDATE waybill.job SET status = 'working'",
+        [json.dumps(mark(1))],
+    )
     result = waybill.command("status")
     assert result.returncode == 2 and "847 working jobs" in result.stdout
 
@@ -159,17 +193,24 @@ def test_stale_working_rows_are_critical_until_a_daemon_starts(waybill, log):
 
 
 def test_retries_back_off_then_the_job_is_abandoned_and_can_be_retried(waybill, log):
-    log.run("""CREATE FUNCTION busy() RETURNS trigger LANGUAGE plpgsql AS
+    log.run(
+        """CREATE FUNCTION busy() RETURNS trigger LANGUAGE plpgsql AS
                $$ BEGIN RAISE 'try later' USING ERRCODE = 'deadlock_detected'; END $$;
-               CREATE TRIGGER busy BEFORE INSERT ON log EXECUTE FUNCTION busy()""")
+               CREATE TRIGGER busy BEFORE INSERT ON log EXECUTE FUNCTION busy()"""
+    )
     waybill.start(retry_delay="100ms")
 
     job = waybill.finish(waybill.submit(mark(1), max_tries=4))
 
     assert (job.status, job.abandon_reason, job.try_count, job.attempt) == ("abandoned", "out of tries", 4, 4)
     assert job.abandon_date and "try later" in job.last_error and "40P01" in job.last_error
-    gaps = [gap for gap, in waybill.queue.run("SELECT extract(epoch FROM failed_at - lag(failed_at) OVER (ORDER BY attempt))"
-                                              " FROM waybill.failure ORDER BY attempt OFFSET 1")]
+    gaps = [
+        gap
+        for gap, in waybill.queue.run(
+            "SELECT extract(epoch FROM failed_at - lag(failed_at) OVER (ORDER BY attempt))"
+            " FROM waybill.failure ORDER BY attempt OFFSET 1"
+        )
+    ]
     assert all(gap >= least for gap, least in zip(gaps, [0.1, 0.2, 0.4], strict=True))
     assert (log.numbers(), log.stages(), waybill.spools()) == ([], [], [])
 
@@ -186,8 +227,10 @@ def test_serial_key_after_and_dedupe_key(waybill, log):
     waybill.submit(mark(3), after=[slow, second], priority=-2)
     bad = waybill.submit(payload("nowhere"))
     orphan = waybill.submit(mark(4), after=[bad])
-    waybill.queue.run("INSERT INTO waybill.job (payload, dedupe_key) VALUES (%s, 'once') ON CONFLICT DO NOTHING",
-                      [json.dumps(mark(5))])
+    waybill.queue.run(
+        "INSERT INTO waybill.job (payload, dedupe_key) VALUES (%s, 'once') ON CONFLICT DO NOTHING",
+        [json.dumps(mark(5))],
+    )
     waybill.start(workers=4)
     waybill.drain()
 
@@ -204,8 +247,10 @@ def test_only_the_owner_and_listed_roles_may_use_a_connection(waybill, log, post
     waybill.queue.run(f"GRANT USAGE ON SCHEMA waybill TO {role}; GRANT INSERT ON waybill.job TO {role}")
     clerk = postgres.connect(waybill.queue.name, user=role).cursor()
     for target in ("dst", "open"):
-        clerk.execute("INSERT INTO waybill.job (payload) VALUES (%s)",
-                      [json.dumps({**mark(1), "target": {"connection": target, "table": "log"}})])
+        clerk.execute(
+            "INSERT INTO waybill.job (payload) VALUES (%s)",
+            [json.dumps({**mark(1), "target": {"connection": target, "table": "log"}})],
+        )
     clerk.connection.close()
 
     assert waybill.finish(1).abandon_reason == "not permitted"
@@ -214,16 +259,22 @@ def test_only_the_owner_and_listed_roles_may_use_a_connection(waybill, log, post
 
 def test_many_migrations_at_once_and_the_printed_script(waybill, database):
     config = waybill.write_config()
-    racers = [subprocess.Popen([BUILD / "waybill", "-c", config, "migrate"], env=waybill.environment,
-                               stdout=subprocess.DEVNULL) for _ in range(6)]
+    racers = [
+        subprocess.Popen(
+            [BUILD / "waybill", "-c", config, "migrate"], env=waybill.environment, stdout=subprocess.DEVNULL
+        )
+        for _ in range(6)
+    ]
     assert [racer.wait() for racer in racers] == [0] * 6
     by_hand = database("postgresql")
     script = waybill.command("migrate", "--print", config="/no/such/file").stdout
 
     by_hand.client(script + script)
 
-    listing = ("SELECT proname, prosrc FROM pg_proc WHERE pronamespace = 'waybill'::regnamespace"
-               " UNION ALL SELECT relname, '' FROM pg_class WHERE relnamespace = 'waybill'::regnamespace ORDER BY 1")
+    listing = (
+        "SELECT proname, prosrc FROM pg_proc WHERE pronamespace = 'waybill'::regnamespace"
+        " UNION ALL SELECT relname, '' FROM pg_class WHERE relnamespace = 'waybill'::regnamespace ORDER BY 1"
+    )
     assert by_hand.run(listing) == waybill.queue.run(listing)
     assert waybill.queue.run("SELECT version FROM waybill.migration") == [(1,)]
 

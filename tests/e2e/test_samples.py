@@ -3,8 +3,24 @@ import shutil
 
 from harness.waybill import payload
 
-SAKILA_ORDER = ["actor", "country", "city", "address", "category", "language", "film", "film_actor", "film_category",
-                "film_text", "store", "staff", "customer", "inventory", "rental", "payment"]
+SAKILA_ORDER = [
+    "actor",
+    "country",
+    "city",
+    "address",
+    "category",
+    "language",
+    "film",
+    "film_actor",
+    "film_category",
+    "film_text",
+    "store",
+    "staff",
+    "customer",
+    "inventory",
+    "rental",
+    "payment",
+]
 
 
 def load_sakila(database, samples):
@@ -12,7 +28,9 @@ def load_sakila(database, samples):
 
 
 def test_chinook_from_sqlite_into_postgresql(waybill, database, samples, tmp_path):
-    src = waybill.connect("src", database("sqlite", path=shutil.copyfile(samples / "chinook.sqlite", tmp_path / "chinook")))
+    src = waybill.connect(
+        "src", database("sqlite", path=shutil.copyfile(samples / "chinook.sqlite", tmp_path / "chinook"))
+    )
     dst = waybill.connect("dst", database("postgresql"))
     assert len(src.tables()) == 11
 
@@ -39,20 +57,26 @@ def test_sakila_rentals_and_payments_from_mariadb_into_postgresql(waybill, pair,
 
 
 def test_all_of_sakila_through_postgresql_and_sqlite_and_back(waybill, database, samples):
-    stops = [waybill.connect(f"stop{place}", database(engine))
-             for place, engine in enumerate(["mariadb", "postgresql", "sqlite", "mariadb"])]
+    stops = [
+        waybill.connect(f"stop{place}", database(engine))
+        for place, engine in enumerate(["mariadb", "postgresql", "sqlite", "mariadb"])
+    ]
     first, last = stops[0], stops[-1]
     load_sakila(first, samples)
     load_sakila(last, samples)
     assert sorted(SAKILA_ORDER) == first.tables()
     # Store and staff refer to each other, so no order of single tables satisfies both.
-    last.run("ALTER TABLE store DROP FOREIGN KEY fk_store_staff; SET foreign_key_checks = 0;"
-             + "".join(f"TRUNCATE {table};" for table in SAKILA_ORDER) + "SET foreign_key_checks = 1")
+    last.run(
+        "ALTER TABLE store DROP FOREIGN KEY fk_store_staff; SET foreign_key_checks = 0;"
+        + "".join(f"TRUNCATE {table};" for table in SAKILA_ORDER)
+        + "SET foreign_key_checks = 1"
+    )
 
     for place in range(3):
         for table in SAKILA_ORDER:
-            waybill.transfer({"source": {"connection": f"stop{place}", "table": table},
-                              "target": {"connection": f"stop{place + 1}"}})
+            waybill.transfer(
+                {"source": {"connection": f"stop{place}", "table": table}, "target": {"connection": f"stop{place + 1}"}}
+            )
 
     last.run("ALTER TABLE store ADD FOREIGN KEY (manager_staff_id) REFERENCES staff (staff_id)")
     for table in SAKILA_ORDER:

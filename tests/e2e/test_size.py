@@ -11,12 +11,21 @@ measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizers' own memo
 
 
 @measures_memory
-@pytest.mark.parametrize("source, target, key", [
-    ("postgresql", "sqlite", ""), ("psqlodbc", "mariadb", ""), ("mariadb", "psqlodbc", "PRIMARY KEY"),
-    ("mariadb", "postgresql", ""), ("sqlite", "postgresql", "")])
+@pytest.mark.parametrize(
+    "source, target, key",
+    [
+        ("postgresql", "sqlite", ""),
+        ("psqlodbc", "mariadb", ""),
+        ("mariadb", "psqlodbc", "PRIMARY KEY"),
+        ("mariadb", "postgresql", ""),
+        ("sqlite", "postgresql", ""),
+    ],
+)
 def test_memory_stays_flat(waybill, pair, source, target, key):
     src, dst = pair(source, target)
-    src.run(f"CREATE TABLE big (n integer {key}, note text); INSERT INTO big SELECT n, '{'x' * 500}' FROM {src.series(300000)}")
+    src.run(
+        f"CREATE TABLE big (n integer {key}, note text); INSERT INTO big SELECT n, '{'x' * 500}' FROM {src.series(300000)}"
+    )
 
     waybill.transfer(payload("big"))
 
@@ -41,15 +50,20 @@ def test_a_thousand_columns(waybill, pair, source, target):
 @pytest.mark.parametrize("source, target", zip(ENGINES, ENGINES[1:] + ENGINES[:1]))
 def test_one_large_value_among_small_ones(waybill, pair, source, target):
     src, dst = pair(source, target)
-    src.run(f"CREATE TABLE doc (id integer PRIMARY KEY, body {'longtext' if source == 'mariadb' else 'text'});"
-            f"INSERT INTO doc SELECT n, 'small' FROM {src.series(5000)}")
+    src.run(
+        f"CREATE TABLE doc (id integer PRIMARY KEY, body {'longtext' if source == 'mariadb' else 'text'});"
+        f"INSERT INTO doc SELECT n, 'small' FROM {src.series(5000)}"
+    )
     body = "ñ'\\\t0123456789" * (2 << 20)
     src.run("UPDATE doc SET body = %s WHERE id = 2500", [body])
 
     waybill.transfer(payload("doc"))
 
     assert dst.count("doc WHERE body = 'small'") == 4999
-    assert hashlib.md5(dst.value("SELECT body FROM doc WHERE id = 2500").encode()).digest() == hashlib.md5(body.encode()).digest()
+    assert (
+        hashlib.md5(dst.value("SELECT body FROM doc WHERE id = 2500").encode()).digest()
+        == hashlib.md5(body.encode()).digest()
+    )
     assert SANITIZED or waybill.daemons[0].peak_mib() < 64 + 6 * 30
 
 

@@ -22,8 +22,11 @@ def test_modes(waybill, pair, source, target):
     src.insert("item", [(1, "Größe 한글 🙂", "1.50", "2027-01-02"), (2, None, None, None), (3, "", "-0.07", "1999-12-31")])
 
     assert waybill.transfer(payload("item")).result["inserted"] == 3
-    assert read(dst, "item") == read(src, "item") == [
-        ["1", "Größe 한글 🙂", "150", "2027-01-02"], ["2", "NULL", "NULL", "NULL"], ["3", "", "-7", "1999-12-31"]]
+    assert (
+        read(dst, "item")
+        == read(src, "item")
+        == [["1", "Größe 한글 🙂", "150", "2027-01-02"], ["2", "NULL", "NULL", "NULL"], ["3", "", "-7", "1999-12-31"]]
+    )
     with pytest.raises(Exception, match="(?i)unique|duplicate"):
         dst.run("INSERT INTO item (id) VALUES (1)")
 
@@ -52,7 +55,9 @@ def test_modes(waybill, pair, source, target):
 def test_query_with_parameters(waybill, pair, source, target):
     src, dst = pair(source, target)
     src.run(f"CREATE TABLE item {ITEM}")
-    src.insert("item", [(n, "x'; DROP TABLE item; --" if n % 2 else "other", f"{n}.25", "2027-01-02") for n in range(9)])
+    src.insert(
+        "item", [(n, "x'; DROP TABLE item; --" if n % 2 else "other", f"{n}.25", "2027-01-02") for n in range(9)]
+    )
     marks = ("$1", "$2", "$3") if source == "postgresql" else "???"
     query = "SELECT id, name, price, added, id * 2 AS twice FROM item WHERE id > {} AND name = {} AND price < {};"
 
@@ -75,15 +80,18 @@ def test_every_row_of_a_long_source_arrives_once(waybill, pair, source, shape):
     job = waybill.transfer(payload({"view": "seen", "query": "SELECT * FROM big"}.get(shape, "big"), "copy"))
 
     assert job.manifest["rows"] == 60000 and job.manifest["chunks"] > 1
-    assert dst.run("SELECT count(*), count(DISTINCT n), sum(n), bool_and(label = 'L' || n AND part = n % 7)"
-                   " FROM copy") == [(60000, 60000, 60000 * 60001 // 2, True)]
+    assert dst.run(
+        "SELECT count(*), count(DISTINCT n), sum(n), bool_and(label = 'L' || n AND part = n % 7)" " FROM copy"
+    ) == [(60000, 60000, 60000 * 60001 // 2, True)]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("route", ["auto", "staged"])
 def test_source_and_target_in_one_database(waybill, database, engine, route):
     both = waybill.connect("src", waybill.connect("dst", database(engine)))
-    both.run(f"CREATE TABLE big (n integer, note text); INSERT INTO big SELECT n, '{'x' * 200}' FROM {both.series(30000)}")
+    both.run(
+        f"CREATE TABLE big (n integer, note text); INSERT INTO big SELECT n, '{'x' * 200}' FROM {both.series(30000)}"
+    )
 
     waybill.transfer(payload("big", "copy", route=route))
     waybill.transfer(payload("big", "big", route=route))
@@ -107,8 +115,9 @@ def test_manifest_and_ledger_agree(waybill, pair):
 
     job = waybill.transfer(payload("item"))
 
-    assert waybill.queue.run("SELECT outcome, batch_id::text, row_count, digest, generation FROM waybill.batch") == \
-        dst.run("SELECT state, batch_id, row_count, digest, generation FROM waybill_ledger")
+    assert waybill.queue.run(
+        "SELECT outcome, batch_id::text, row_count, digest, generation FROM waybill.batch"
+    ) == dst.run("SELECT state, batch_id, row_count, digest, generation FROM waybill_ledger")
     assert [column["name"] for column in job.manifest["columns"]] == ["id", "name", "price", "added"]
 
 

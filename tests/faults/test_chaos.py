@@ -32,8 +32,13 @@ class Chaos:
         self.struck = []
 
     def start(self, place):
-        return self.waybill.start(lease="1s", retry_delay="2ms", net_timeout="3s", wait=False,
-                                  spool_dir=self.waybill.spool if place else self.waybill.directory / "apart")
+        return self.waybill.start(
+            lease="1s",
+            retry_delay="2ms",
+            net_timeout="3s",
+            wait=False,
+            spool_dir=self.waybill.spool if place else self.waybill.directory / "apart",
+        )
 
     def trap(self):
         link = self.random.choice(self.links)
@@ -42,12 +47,17 @@ class Chaos:
             return
         fate = self.random.choice([CUT, LOSE_REPLY, ORPHAN, DELAY])
         at_commit = link in self.links[2:] and self.random.random() < 0.3
-        self.traps[link] = link.when(final_commit() if at_commit else b"", fate,
-                                     skip=0 if at_commit else self.random.randrange(60),
-                                     then=lambda: self.struck.append(fate + " at COMMIT" * at_commit))
+        self.traps[link] = link.when(
+            final_commit() if at_commit else b"",
+            fate,
+            skip=0 if at_commit else self.random.randrange(60),
+            then=lambda: self.struck.append(fate + " at COMMIT" * at_commit),
+        )
         if old:
-            self.later += [(time.monotonic() + self.random.uniform(0, 0.1), old.link.release),
-                           (time.monotonic() + 0.2, old.link.cut)]
+            self.later += [
+                (time.monotonic() + self.random.uniform(0, 0.1), old.link.release),
+                (time.monotonic() + 0.2, old.link.cut),
+            ]
 
     def cut_every_link(self):
         link = self.random.choice(self.links)
@@ -74,8 +84,10 @@ class Chaos:
 
     def operator(self):
         action, status = self.random.choice([("abandon", "'working', 'failed'"), ("retry", "'abandoned'")])
-        self.waybill.queue.run(f"SELECT waybill.{action}(id) FROM (SELECT id FROM waybill.job"
-                               f" WHERE status IN ({status}) LIMIT 1 FOR UPDATE SKIP LOCKED) chosen")
+        self.waybill.queue.run(
+            f"SELECT waybill.{action}(id) FROM (SELECT id FROM waybill.job"
+            f" WHERE status IN ({status}) LIMIT 1 FOR UPDATE SKIP LOCKED) chosen"
+        )
 
     def catch_up(self, moment):
         for _, action in [entry for entry in self.later if entry[0] <= moment]:
@@ -86,11 +98,16 @@ class Chaos:
         choose = self.random.choice
         if self.waybill.queue.count("waybill.job WHERE finished_at IS NULL") < 30:
             for _ in range(5):
-                choose(self.books).post(choose(ROUTES), rows=choose([1, 3, 10, 10, 100]),
-                                        width=choose([1] * 9 + [4000]), max_tries=choose([1, 2, 5, 5]))
+                choose(self.books).post(
+                    choose(ROUTES),
+                    rows=choose([1, 3, 10, 10, 100]),
+                    width=choose([1] * 9 + [4000]),
+                    max_tries=choose([1, 2, 5, 5]),
+                )
         self.random.choices(
             [self.trap, self.cut_every_link, self.kill_worker, self.operator, self.freeze, self.kill_daemon],
-            [800, 10, 25, 20, 3, 2])[0]()
+            [800, 10, 25, 20, 3, 2],
+        )[0]()
         self.catch_up(time.monotonic())
         time.sleep(0.003)
 
@@ -125,9 +142,11 @@ def test_chaos(waybill, database, relay):
     late = chaos.calm()
 
     outcomes = waybill.queue.run("SELECT status, abandon_reason, count(*), sum(attempt) FROM waybill.job GROUP BY 1, 2")
-    print(f"\nseed {SEED}: {len(chaos.struck)} faults: {dict(collections.Counter(chaos.struck))}\n"
-          f"(status, reason, jobs, attempts): {outcomes}\n"
-          f"(MiB, descriptors) of supervisor and worker: {early} after a quarter, {late} at the end")
+    print(
+        f"\nseed {SEED}: {len(chaos.struck)} faults: {dict(collections.Counter(chaos.struck))}\n"
+        f"(status, reason, jobs, attempts): {outcomes}\n"
+        f"(MiB, descriptors) of supervisor and worker: {early} after a quarter, {late} at the end"
+    )
     for each in books:
         each.audit()
         each.await_tidy()

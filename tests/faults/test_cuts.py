@@ -72,7 +72,9 @@ def test_commit_still_in_flight(waybill, books, relay, engine, route, tries, arr
     link = relay(books.target)
     waybill.start()
     held = link.when(final_commit(), DELAY)
-    cue = {"as the retry starts": b"", "at the fence": b"FROM waybill_ledger", "afterwards": b"no such request"}[arrives]
+    cue = {"as the retry starts": b"", "at the fence": b"FROM waybill_ledger", "afterwards": b"no such request"}[
+        arrives
+    ]
     link.on_request = lambda end, data: (held.link.release() if held.link and cue in data else held(end, data))
 
     number = books.post(route, max_tries=tries)
@@ -160,12 +162,18 @@ def test_slow_query_and_lock_waits_are_left_alone(waybill, books, engine):
     holder.execute("BEGIN")
     # The second fills every buffer on the way, and the server stops reading.
     if books.target.engine == "postgresql":
-        holder.execute("CREATE UNIQUE INDEX ON entry (n) WHERE batch = 4; COMMIT; BEGIN; INSERT INTO entry VALUES (4, 1)")
+        holder.execute(
+            "CREATE UNIQUE INDEX ON entry (n) WHERE batch = 4; COMMIT; BEGIN; INSERT INTO entry VALUES (4, 1)"
+        )
     holder.execute("UPDATE balance SET total = total")
     release = threading.Timer(6, holder.connection.close)
     release.start()
 
-    numbers = [books.post(source="generate_series(1, 3) n, pg_sleep(5)"), books.post("staged"), books.post(rows=6000, width=5000)]
+    numbers = [
+        books.post(source="generate_series(1, 3) n, pg_sleep(5)"),
+        books.post("staged"),
+        books.post(rows=6000, width=5000),
+    ]
 
     assert [waybill.done(number).attempt for number in numbers] == [1, 1, 1]
     books.audit()
@@ -176,7 +184,9 @@ def test_slow_query_and_lock_waits_are_left_alone(waybill, books, engine):
 @pytest.mark.parametrize("route", ROUTES)
 def test_source_cut_halfway_is_never_a_short_success(waybill, pair, relay, source, key, route):
     src, dst = pair(source, "postgresql")
-    src.run(f"CREATE TABLE big (n integer {key}, note text); INSERT INTO big SELECT n, '{'x' * 50}' FROM {src.series(100000)}")
+    src.run(
+        f"CREATE TABLE big (n integer {key}, note text); INSERT INTO big SELECT n, '{'x' * 50}' FROM {src.series(100000)}"
+    )
     link = relay(src)
     waybill.start()
 
@@ -185,6 +195,7 @@ def test_source_cut_halfway_is_never_a_short_success(waybill, pair, relay, sourc
             link.on_reply = None
             src.run("UPDATE big SET note = 'changed'")
             return CUT
+
     link.on_reply = halfway
 
     job = waybill.done(waybill.submit(payload("big", route=route)))
@@ -198,8 +209,11 @@ def test_sqlite_source_that_fails_halfway_is_never_a_short_success(waybill, pair
     src, dst = pair("sqlite", "postgresql")
     src.run(f"CREATE TABLE big (n integer); INSERT INTO big SELECT n FROM {src.series(100000)}")
 
-    waybill.refuse(payload({"table": "big", "where": "abs(-9223372036854775807 - (n = 50000)) > 0"}),
-                   "statement refused", "overflow")
+    waybill.refuse(
+        payload({"table": "big", "where": "abs(-9223372036854775807 - (n = 50000)) > 0"}),
+        "statement refused",
+        "overflow",
+    )
 
     assert dst.count("big") == 0
 

@@ -41,12 +41,12 @@ def test_damaged_spool_is_extracted_again_and_never_mixed(waybill, pair, injecto
     injector.arm(HANG, "INSERT INTO waybill_chunk", skip=1)
     number = waybill.submit(payload("t", route="staged"))
     worker = injector.wait()
-    spool, = until(lambda: list(waybill.spool.glob("*.sealed")))
+    (spool,) = until(lambda: list(waybill.spool.glob("*.sealed")))
     assert spool.stat().st_mode & 0o777 == 0o600
     src.run("UPDATE t SET age = 'new'")
     data = bytearray(spool.read_bytes())
     data[{"header": 40, "manifest": -5}.get(damage, -100_000)] ^= 1
-    spool.unlink() if damage == "removed" else spool.write_bytes(data[:2_000_000 if damage == "cut short" else None])
+    spool.unlink() if damage == "removed" else spool.write_bytes(data[: 2_000_000 if damage == "cut short" else None])
 
     send_signal([worker], signal.SIGKILL)
 
@@ -56,21 +56,25 @@ def test_damaged_spool_is_extracted_again_and_never_mixed(waybill, pair, injecto
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("statement", [
-    "DELETE FROM {} WHERE n = 1500",
-    "INSERT INTO {} VALUES (1, 7, 'x', 9999)",
-    "UPDATE {} SET n = 7, waybill_row = 9999 WHERE n = 1500",
-    "DELETE FROM waybill_chunk WHERE chunk = 2",
-    "UPDATE waybill_chunk SET checksum = 'other' WHERE chunk = 2",
-    "INSERT INTO waybill_chunk VALUES ('{}', 99, 1, 'extra')",
-    "DROP TABLE {}"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "DELETE FROM {} WHERE n = 1500",
+        "INSERT INTO {} VALUES (1, 7, 'x', 9999)",
+        "UPDATE {} SET n = 7, waybill_row = 9999 WHERE n = 1500",
+        "DELETE FROM waybill_chunk WHERE chunk = 2",
+        "UPDATE waybill_chunk SET checksum = 'other' WHERE chunk = 2",
+        "INSERT INTO waybill_chunk VALUES ('{}', 99, 1, 'extra')",
+        "DROP TABLE {}",
+    ],
+)
 def test_stage_that_was_tampered_with_is_built_again(waybill, books, injector, engine, statement):
     books = books(engine)
     waybill.start()
     freeze_before_transaction(injector, engine, skip=3)
     number = books.post("staged", rows=1700, width=1000)
     worker = injector.wait()
-    stage, = books.target.stages()
+    (stage,) = books.target.stages()
     assert books.target.count(stage) == 1700
 
     books.target.run(statement.format(stage))

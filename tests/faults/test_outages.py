@@ -75,13 +75,16 @@ def test_warm_connection_that_died_while_idle_costs_nothing(waybill, books, rela
 @pytest.mark.parametrize("moment", ["connecting", "sending", "waiting", "committing"])
 def test_black_hole_is_noticed_within_net_timeout(waybill, books, relay, island, engine, route, moment):
     books = books(engine)
-    *_, link = [relay(each, listen=island.listen) for each in (waybill.queue, waybill.connections["src"][0], books.target)]
+    *_, link = [
+        relay(each, listen=island.listen) for each in (waybill.queue, waybill.connections["src"][0], books.target)
+    ]
     waybill.start(prefix=island.prefix, net_timeout="3s", retry_delay="300ms")
     began = []
 
     def swallow():
         island.drop(link.port)
         began.append(time.monotonic())
+
     holder = books.target.connect().cursor()
     if moment == "connecting":
         swallow()
@@ -141,8 +144,11 @@ def test_target_crashes(waybill, books, relay, cleanup, engine):
         server.start()
         books.target.reconnect()
 
-    for matches, route in [(lambda end, data: end.sent > 3_000_000, "staged"), (b"state = 'claimed' WHERE", "staged"),
-                           (b"state = 'committed'", "auto")]:
+    for matches, route in [
+        (lambda end, data: end.sent > 3_000_000, "staged"),
+        (b"state = 'claimed' WHERE", "staged"),
+        (b"state = 'committed'", "auto"),
+    ]:
         trap = link.when(matches, then=server.crash)
         number = books.post(route, rows=2000, width=2500)
         trap.wait()
@@ -186,8 +192,11 @@ def test_queue_fails_over_and_forgets_its_last_commits(waybill, books, database,
     standby = cleanup.enter_context(Postgres(standby_of=primary))
     standby.stop()
     queue.host, queue.port = "127.0.0.1,127.0.0.1", f"{primary.port},{standby.port}"
-    link.on_request = lambda end, data: CUT if b"state = 'claimed' WHERE" in data and books.rows_of(applied[-1]) and \
-        books.rows_of(applied[1]) else None
+    link.on_request = (
+        lambda end, data: CUT
+        if b"state = 'claimed' WHERE" in data and books.rows_of(applied[-1]) and books.rows_of(applied[1])
+        else None
+    )
     waybill.start(workers=1)
     assert waybill.finish(fenced).status == "abandoned"
     link.on_request = None

@@ -28,11 +28,15 @@ def start_as_another_login(waybill, books, **options):
     target = books.target
     target.user = f"other_{getattr(target, 'name', '')}"
     if target.engine == "postgresql":
-        target.server.admin(f"CREATE USER {target.user} PASSWORD '{target.password}' IN ROLE {USER};"
-                            f"ALTER USER {target.user} SET role = {USER}")
+        target.server.admin(
+            f"CREATE USER {target.user} PASSWORD '{target.password}' IN ROLE {USER};"
+            f"ALTER USER {target.user} SET role = {USER}"
+        )
     elif target.engine == "mariadb":
-        target.server.admin(f"CREATE USER {target.user} IDENTIFIED BY '{target.password}';"
-                            f"GRANT ALL ON {target.name}.* TO {target.user}")
+        target.server.admin(
+            f"CREATE USER {target.user} IDENTIFIED BY '{target.password}';"
+            f"GRANT ALL ON {target.name}.* TO {target.user}"
+        )
     waybill.start(lease="1s", spool_dir=waybill.directory / "elsewhere", **options)
 
 
@@ -74,8 +78,13 @@ def test_thawed_daemon_applies_and_reports_nothing(waybill, books, injector, eng
     books = books(engine)
     first = waybill.start(lease="1s")
     books.settle(books.post(route))
-    step = ("BEGIN IMMEDIATE" if engine == "sqlite" else
-            BEFORE_CLAIM[route] if moment == "before its claim" else "state = 'committed'")
+    step = (
+        "BEGIN IMMEDIATE"
+        if engine == "sqlite"
+        else BEFORE_CLAIM[route]
+        if moment == "before its claim"
+        else "state = 'committed'"
+    )
     number, worker = freeze_with_supervisor(first, injector, books, route, step, max_tries=tries)
     if moment == "before its claim":
         start_as_another_login(waybill, books)

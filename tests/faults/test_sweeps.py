@@ -29,8 +29,11 @@ def test_each_exchange_with_the_target(waybill, books, relay, engine, route, fat
 
     def run(skip):
         link.cut_all()
-        trap = link.when(anything, skip=skip, **(
-            {"then": lambda: send_signal(daemon.workers(), signal.SIGKILL)} if fate == "kill" else {"fate": fate}))
+        trap = link.when(
+            anything,
+            skip=skip,
+            **({"then": lambda: send_signal(daemon.workers(), signal.SIGKILL)} if fate == "kill" else {"fate": fate})
+        )
         # With one try, the same fault must end in the truth: done and there, or abandoned and absent.
         tries = 1 if skip % 3 == 2 else 5
         job = waybill.finish(books.post(route, max_tries=tries))

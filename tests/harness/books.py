@@ -22,17 +22,27 @@ class Books:
         self.waybill, self.target, self.connection = waybill, target, connection
         self.batches = itertools.count(1)
         self.jobs = {}
-        target.run("CREATE TABLE entry (batch integer, n integer, note text); CREATE TABLE balance (total bigint);"
-                   "INSERT INTO balance VALUES (0)")
+        target.run(
+            "CREATE TABLE entry (batch integer, n integer, note text); CREATE TABLE balance (total bigint);"
+            "INSERT INTO balance VALUES (0)"
+        )
         target.run(TRIGGERS[target.engine])
 
     def post(self, route="auto", rows=3, width=1, source=None, **columns):
         """Enqueues a batch of rows numbered from 1. 1,000 rows of width 1,000 are a megabyte."""
         batch = next(self.batches)
-        query = (f"SELECT {batch} AS batch, n, repeat('x', {width}) AS note"
-                 f" FROM {source or f'generate_series(1, {rows}) n'}")
-        number = self.waybill.submit({"source": {"connection": "src", "query": query}, "route": route,
-                                      "target": {"connection": self.connection, "table": "entry"}}, **columns)
+        query = (
+            f"SELECT {batch} AS batch, n, repeat('x', {width}) AS note"
+            f" FROM {source or f'generate_series(1, {rows}) n'}"
+        )
+        number = self.waybill.submit(
+            {
+                "source": {"connection": "src", "query": query},
+                "route": route,
+                "target": {"connection": self.connection, "table": "entry"},
+            },
+            **columns,
+        )
         self.jobs[number] = (batch, rows)
         return number
 
@@ -42,13 +52,18 @@ class Books:
     def audit(self):
         """Each done job's rows are there once, and no other job's are."""
         done = {number for number, in self.waybill.queue.run("SELECT id FROM waybill.job WHERE status = 'done'")}
-        expected = sorted((batch, rows, rows, rows * (rows + 1) // 2)
-                          for number, (batch, rows) in self.jobs.items() if number in done)
-        found = self.target.run("SELECT batch, count(*), count(DISTINCT n), sum(n) FROM entry GROUP BY batch ORDER BY 1")
+        expected = sorted(
+            (batch, rows, rows, rows * (rows + 1) // 2) for number, (batch, rows) in self.jobs.items() if number in done
+        )
+        found = self.target.run(
+            "SELECT batch, count(*), count(DISTINCT n), sum(n) FROM entry GROUP BY batch ORDER BY 1"
+        )
         total = self.target.value("SELECT total FROM balance")
         if found != expected or total != sum(row[3] for row in expected):
-            raise Misapplied(f"found {sorted(set(found) - set(expected))} for {sorted(set(expected) - set(found))},"
-                             f" and a total of {total}")
+            raise Misapplied(
+                f"found {sorted(set(found) - set(expected))} for {sorted(set(expected) - set(found))},"
+                f" and a total of {total}"
+            )
 
     def settle(self, number):
         """Waits for the job to be done, and audits the target."""

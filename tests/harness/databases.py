@@ -40,8 +40,13 @@ class Database:
 
     def client(self, sql):
         """The rows as the engine's command-line client prints them."""
-        output = subprocess.run(self.client_command(), input=sql.encode(), stdout=subprocess.PIPE, check=True,
-                                env={**os.environ, **self.client_environment}).stdout
+        output = subprocess.run(
+            self.client_command(),
+            input=sql.encode(),
+            stdout=subprocess.PIPE,
+            check=True,
+            env={**os.environ, **self.client_environment},
+        ).stdout
         return [line.split("\t") for line in output.decode().splitlines()]
 
     client_environment = {}
@@ -73,9 +78,11 @@ class PostgresDatabase(Database):
     def settings(self):
         if not self.odbc:
             return {"postgresql": self.address()}
-        return {"odbc": f"Driver=PostgreSQL {'ANSI' if self.odbc == 'ansi' else 'Unicode'};Server={self.host};"
-                        f"Port={self.port};Database={self.name};UID={self.user}"
-                        + (f";PWD={self.password}" if self.password else "")}
+        return {
+            "odbc": f"Driver=PostgreSQL {'ANSI' if self.odbc == 'ansi' else 'Unicode'};Server={self.host};"
+            f"Port={self.port};Database={self.name};UID={self.user}"
+            + (f";PWD={self.password}" if self.password else "")
+        }
 
     def series(self, count):
         return f"generate_series(1, {count}) AS series(n)"
@@ -84,8 +91,20 @@ class PostgresDatabase(Database):
         return [name for name, in self.run("SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1")]
 
     def client_command(self):
-        return [self.server.tool("psql"), "-XAtq", "-F\t", "-Pnull=NULL", "-vON_ERROR_STOP=1", "-h",
-                self.server.directory, "-p", str(self.server.port), "-U", USER, self.name]
+        return [
+            self.server.tool("psql"),
+            "-XAtq",
+            "-F\t",
+            "-Pnull=NULL",
+            "-vON_ERROR_STOP=1",
+            "-h",
+            self.server.directory,
+            "-p",
+            str(self.server.port),
+            "-U",
+            USER,
+            self.name,
+        ]
 
 
 class MariaDatabase(Database):
@@ -102,23 +121,36 @@ class MariaDatabase(Database):
         return self.server.connect(self.name)
 
     def settings(self):
-        return {"odbc": f"Driver=MariaDB Unicode;Server={self.host};Port={self.port};Database={self.name};"
-                        f"UID={self.user}" + (f";PWD={self.password}" if self.password else "")}
+        return {
+            "odbc": f"Driver=MariaDB Unicode;Server={self.host};Port={self.port};Database={self.name};"
+            f"UID={self.user}" + (f";PWD={self.password}" if self.password else "")
+        }
 
     def series(self, count):
         digits = "(SELECT 0 d UNION ALL " + " UNION ALL ".join(f"SELECT {d}" for d in range(1, 10)) + ")"
         places = range(len(str(count - 1)))
         if not self.server.mysql:
             return f"(SELECT seq AS n FROM seq_1_to_{count}) series"
-        return (f"(SELECT * FROM (SELECT 1 + {' + '.join(f'd{p}.d * {10 ** p}' for p in places)} AS n FROM "
-                f"{', '.join(f'{digits} d{p}' for p in places)}) every WHERE n <= {count} ORDER BY n LIMIT {count}) series")
+        return (
+            f"(SELECT * FROM (SELECT 1 + {' + '.join(f'd{p}.d * {10 ** p}' for p in places)} AS n FROM "
+            f"{', '.join(f'{digits} d{p}' for p in places)}) every WHERE n <= {count} ORDER BY n LIMIT {count}) series"
+        )
 
     def tables(self):
         return sorted(name for name, in self.run("SHOW TABLES"))
 
     def client_command(self):
-        return [program("mariadb"), "--no-defaults", "-BNr", "--default-character-set=utf8mb4", "-uroot",
-                f"--init-command={self.server.SANE}", "-S", self.server.socket, self.name]
+        return [
+            program("mariadb"),
+            "--no-defaults",
+            "-BNr",
+            "--default-character-set=utf8mb4",
+            "-uroot",
+            f"--init-command={self.server.SANE}",
+            "-S",
+            self.server.socket,
+            self.name,
+        ]
 
 
 class SqliteDatabase(Database):

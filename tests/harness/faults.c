@@ -53,8 +53,9 @@ static bool strike(const char *subject)
     if (!action || !strstr(subject, order->subject) || order->skip-- > 0 || order->times-- <= 0)
         return false;
     order->victim = getpid();
-    while (action == ACTION_HANG)
-        pause();
+    if (action == ACTION_HANG)
+        for (;;)
+            pause();
     if (action != ACTION_FAIL)
         (void)raise(action == ACTION_KILL ? SIGKILL : action == ACTION_SEGFAULT ? SIGSEGV : SIGSTOP);
     errno = ENOSPC;

@@ -26,10 +26,12 @@ class Island:
 
     def listen(self, address):
         """For a relay: a socket inside the namespace, which carries on to a server outside it."""
+
         def inside():
             with open(f"/run/netns/{self.name}") as namespace:
                 assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
             return socket.create_server(address)
+
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(inside).result()
 

@@ -168,4 +168,5 @@ def final_commit():
         if b"state = 'committed'" in data:
             marked.add(link)
         return link in marked and b"COMMIT" in data
+
     return matches

@@ -37,8 +37,14 @@ class Server:
 
     def spawn(self, *command):
         with open(self.directory / "log", "ab") as log:
-            return subprocess.Popen(list(map(str, command)), cwd=self.directory, stdin=subprocess.DEVNULL, stdout=log,
-                                    stderr=log, **self.identity)
+            return subprocess.Popen(
+                list(map(str, command)),
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **self.identity,
+            )
 
     def run(self, *command):
         if self.spawn(*command).wait() != 0:
@@ -106,29 +112,71 @@ class Postgres(Server):
 
     def install(self):
         if self.standby_of:
-            self.run(self.tool("pg_basebackup"), "-D", self.data, "-h", self.standby_of.directory, "-p",
-                     self.standby_of.port, "-U", "postgres", "-R", "-c", "fast", "-N")
+            self.run(
+                self.tool("pg_basebackup"),
+                "-D",
+                self.data,
+                "-h",
+                self.standby_of.directory,
+                "-p",
+                self.standby_of.port,
+                "-U",
+                "postgres",
+                "-R",
+                "-c",
+                "fast",
+                "-N",
+            )
             self.start()
             return
-        self.run(self.tool("initdb"), "-D", self.data, "-U", "postgres", "-E", "UTF8", "--locale=C.UTF-8", "-N",
-                 "--auth-local=trust", "--auth-host=scram-sha-256")
+        self.run(
+            self.tool("initdb"),
+            "-D",
+            self.data,
+            "-U",
+            "postgres",
+            "-E",
+            "UTF8",
+            "--locale=C.UTF-8",
+            "-N",
+            "--auth-local=trust",
+            "--auth-host=scram-sha-256",
+        )
         self.start()
         self.admin(f"CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'")
 
     def command(self):
-        settings = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": self.directory,
-                    "TimeZone": "Europe/Berlin", "DateStyle": "German, DMY", "IntervalStyle": "sql_standard",
-                    "extra_float_digits": -3, "bytea_output": "escape", "synchronous_commit": "off",
-                    "default_transaction_isolation": "serializable", "full_page_writes": "off",
-                    "dynamic_shared_memory_type": "mmap", "max_wal_size": "4GB"}
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "unix_socket_directories": self.directory,
+            "TimeZone": "Europe/Berlin",
+            "DateStyle": "German, DMY",
+            "IntervalStyle": "sql_standard",
+            "extra_float_digits": -3,
+            "bytea_output": "escape",
+            "synchronous_commit": "off",
+            "default_transaction_isolation": "serializable",
+            "full_page_writes": "off",
+            "dynamic_shared_memory_type": "mmap",
+            "max_wal_size": "4GB",
+        }
         return [self.tool("postgres"), "-D", self.data, *(f"--{key}={value}" for key, value in settings.items())]
 
-    SANE = ("-c TimeZone=UTC -c DateStyle=ISO -c IntervalStyle=postgres -c extra_float_digits=3 -c bytea_output=hex"
-            r" -c synchronous_commit=on -c default_transaction_isolation=read\ committed")
+    SANE = (
+        "-c TimeZone=UTC -c DateStyle=ISO -c IntervalStyle=postgres -c extra_float_digits=3 -c bytea_output=hex"
+        r" -c synchronous_commit=on -c default_transaction_isolation=read\ committed"
+    )
 
     def connect(self, database=None, admin=False, user=USER):
-        connection = psycopg2.connect(host=self.directory, port=self.port, dbname=database or "postgres",
-                                      user="postgres" if admin else user, options=self.SANE, client_encoding="UTF8")
+        connection = psycopg2.connect(
+            host=self.directory,
+            port=self.port,
+            dbname=database or "postgres",
+            user="postgres" if admin else user,
+            options=self.SANE,
+            client_encoding="UTF8",
+        )
         connection.autocommit = True
         return connection
 
@@ -138,6 +186,7 @@ class MariaDB(Server):
 
     def __init__(self):
         import pymysql
+
         super().__init__()
         self.client = pymysql
         self.socket = self.directory / "socket"
@@ -147,21 +196,46 @@ class MariaDB(Server):
         if self.mysql:
             self.run(self.mysql, "--no-defaults", "--initialize-insecure", f"--datadir={self.data}")
         else:
-            self.run(program("mariadb-install-db"), "--no-defaults", f"--datadir={self.data}", "--skip-test-db",
-                     "--auth-root-authentication-method=normal", f"--tmpdir={self.directory}")
+            self.run(
+                program("mariadb-install-db"),
+                "--no-defaults",
+                f"--datadir={self.data}",
+                "--skip-test-db",
+                "--auth-root-authentication-method=normal",
+                f"--tmpdir={self.directory}",
+            )
         self.start()
         self.admin(f"CREATE USER {USER} IDENTIFIED BY '{PASSWORD}'")
 
     def command(self):
-        return [self.mysql or program("mariadbd"), "--no-defaults", f"--datadir={self.data}", f"--port={self.port}",
-                "--bind-address=127.0.0.1", f"--socket={self.socket}", f"--tmpdir={self.directory}", "--sql-mode=",
-                "--default-time-zone=+05:45", "--character-set-server=latin1", "--skip-name-resolve",
-                "--max-connect-errors=1000000", "--max-allowed-packet=600M", "--innodb-buffer-pool-size=256M",
-                *(["--mysqlx=OFF", "--skip-log-bin"] if self.mysql else [])]
+        return [
+            self.mysql or program("mariadbd"),
+            "--no-defaults",
+            f"--datadir={self.data}",
+            f"--port={self.port}",
+            "--bind-address=127.0.0.1",
+            f"--socket={self.socket}",
+            f"--tmpdir={self.directory}",
+            "--sql-mode=",
+            "--default-time-zone=+05:45",
+            "--character-set-server=latin1",
+            "--skip-name-resolve",
+            "--max-connect-errors=1000000",
+            "--max-allowed-packet=600M",
+            "--innodb-buffer-pool-size=256M",
+            *(["--mysqlx=OFF", "--skip-log-bin"] if self.mysql else []),
+        ]
 
     SANE = "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES,NO_AUTO_VALUE_ON_ZERO'"
 
     def connect(self, database=None, admin=True):
-        return self.client.connect(unix_socket=str(self.socket), user="root", database=database, charset="utf8mb4",
-                                   autocommit=True, init_command=self.SANE, max_allowed_packet=1 << 30,
-                                   client_flag=self.client.constants.CLIENT.MULTI_STATEMENTS)
+        return self.client.connect(
+            unix_socket=str(self.socket),
+            user="root",
+            database=database,
+            charset="utf8mb4",
+            autocommit=True,
+            init_command=self.SANE,
+            max_allowed_packet=1 << 30,
+            client_flag=self.client.constants.CLIENT.MULTI_STATEMENTS,
+        )

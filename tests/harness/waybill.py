@@ -12,9 +12,11 @@ FAST = {"workers": 2, "retry_delay": "20ms"}
 
 def sanitizer_options(directory):
     report = f"log_path={directory}/sanitizer"
-    return {"ASAN_OPTIONS": f"{report}:verify_asan_link_order=0:handle_segv=0:fast_unwind_on_malloc=1",
-            "UBSAN_OPTIONS": f"{report}:print_stacktrace=1",
-            "LSAN_OPTIONS": f"suppressions={ROOT}/tests/harness/leaks.txt:print_suppressions=0"}
+    return {
+        "ASAN_OPTIONS": f"{report}:verify_asan_link_order=0:handle_segv=0:fast_unwind_on_malloc=1",
+        "UBSAN_OPTIONS": f"{report}:print_stacktrace=1",
+        "LSAN_OPTIONS": f"suppressions={ROOT}/tests/harness/leaks.txt:print_suppressions=0",
+    }
 
 
 class Daemon:
@@ -65,18 +67,30 @@ class Waybill:
         return database
 
     def write_config(self, name="waybill.conf", **overrides):
-        sections = {"waybill": {"database": self.queue.address(), "spool_dir": self.spool, **self.settings, **overrides}}
+        sections = {
+            "waybill": {"database": self.queue.address(), "spool_dir": self.spool, **self.settings, **overrides}
+        }
         for connection, (database, settings) in self.connections.items():
             sections[f"connection {connection}"] = {**database.settings(), **settings}
         path = self.directory / name
-        path.write_text("".join(f"[{title}]\n" + "".join(f"{key} = {value}\n" for key, value in lines.items())
-                                for title, lines in sections.items()))
+        path.write_text(
+            "".join(
+                f"[{title}]\n" + "".join(f"{key} = {value}\n" for key, value in lines.items())
+                for title, lines in sections.items()
+            )
+        )
         path.chmod(0o600)
         return path
 
     def command(self, *arguments, config=None, **options):
-        return subprocess.run([BUILD / "waybill", "-c", config or self.write_config(), *arguments], text=True,
-                              capture_output=True, env=self.environment, timeout=60, **options)
+        return subprocess.run(
+            [BUILD / "waybill", "-c", config or self.write_config(), *arguments],
+            text=True,
+            capture_output=True,
+            env=self.environment,
+            timeout=60,
+            **options,
+        )
 
     def migrate(self):
         result = self.command("migrate")
@@ -85,8 +99,9 @@ class Waybill:
     def start(self, binary="waybill", prefix=(), wait=True, config=None, **overrides):
         number = len(self.daemons)
         config = config or self.write_config(f"daemon{number}.conf", **overrides)
-        daemon = Daemon([*prefix, BUILD / binary, "-c", config, "run"], self.environment,
-                        self.directory / f"daemon{number}.log")
+        daemon = Daemon(
+            [*prefix, BUILD / binary, "-c", config, "run"], self.environment, self.directory / f"daemon{number}.log"
+        )
         self.daemons.append(daemon)
         if wait:
             daemon.await_log("ready")
@@ -94,13 +109,20 @@ class Waybill:
 
     def submit(self, payload, **columns):
         columns = {"payload": payload if isinstance(payload, str) else json.dumps(payload), **columns}
-        return self.queue.value(f"INSERT INTO waybill.job ({', '.join(columns)})"
-                                f" VALUES ({', '.join(['%s'] * len(columns))}) RETURNING id", list(columns.values()))
+        return self.queue.value(
+            f"INSERT INTO waybill.job ({', '.join(columns)})"
+            f" VALUES ({', '.join(['%s'] * len(columns))}) RETURNING id",
+            list(columns.values()),
+        )
 
     def job(self, number):
-        return types.SimpleNamespace(**self.queue.value(
-            "SELECT to_jsonb(j) - 'payload' || jsonb_build_object('outcome', b.outcome, 'generation', b.generation)"
-            " FROM waybill.job j JOIN waybill.batch b ON b.job_id = j.id WHERE id = %s", [number]))
+        return types.SimpleNamespace(
+            **self.queue.value(
+                "SELECT to_jsonb(j) - 'payload' || jsonb_build_object('outcome', b.outcome, 'generation', b.generation)"
+                " FROM waybill.job j JOIN waybill.batch b ON b.job_id = j.id WHERE id = %s",
+                [number],
+            )
+        )
 
     def await_job(self, number, condition, timeout=60):
         try:
@@ -138,12 +160,19 @@ class Waybill:
         return self.await_job(number, lambda job: job.finished_at or job.last_error, timeout=180)
 
     def drain(self, timeout=120):
-        until(lambda: not self.queue.count("waybill.job WHERE status NOT IN ('done', 'abandoned')"),
-              "the queue to drain", timeout)
+        until(
+            lambda: not self.queue.count("waybill.job WHERE status NOT IN ('done', 'abandoned')"),
+            "the queue to drain",
+            timeout,
+        )
 
     def failures(self, number):
-        return [error for error, in self.queue.run(
-            "SELECT error FROM waybill.failure WHERE job_id = %s ORDER BY attempt", [number])]
+        return [
+            error
+            for error, in self.queue.run(
+                "SELECT error FROM waybill.failure WHERE job_id = %s ORDER BY attempt", [number]
+            )
+        ]
 
     def spools(self):
         return sorted(self.spool.glob("*"))
@@ -165,5 +194,8 @@ class Waybill:
 def payload(source, target=None, **options):
     """From connection "src" to "dst". A source with a space in it is a query."""
     source = source if isinstance(source, dict) else {"query" if " " in source else "table": source}
-    return {"source": {"connection": "src", **source},
-            "target": {"connection": "dst", **({"table": target} if target else {})}, **options}
+    return {
+        "source": {"connection": "src", **source},
+        "target": {"connection": "dst", **({"table": target} if target else {})},
+        **options,
+    }

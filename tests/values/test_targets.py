@@ -23,9 +23,14 @@ def test_duplicate_keys_are_refused_across_chunks(waybill, pair, target, options
     assert dst.count("t") == 0 and dst.stages() == []
 
 
-@pytest.mark.parametrize("target, key, twin", [
-    ("mariadb", "varchar(9) COLLATE utf8mb4_general_ci", "PEAR"), ("mariadb", "varchar(9) COLLATE utf8mb4_general_ci", "pear "),
-    ("sqlite", "TEXT COLLATE NOCASE", "PEAR")])
+@pytest.mark.parametrize(
+    "target, key, twin",
+    [
+        ("mariadb", "varchar(9) COLLATE utf8mb4_general_ci", "PEAR"),
+        ("mariadb", "varchar(9) COLLATE utf8mb4_general_ci", "pear "),
+        ("sqlite", "TEXT COLLATE NOCASE", "PEAR"),
+    ],
+)
 def test_keys_that_the_target_takes_for_equal(waybill, pair, target, key, twin):
     src, dst = pair("postgresql", target)
     src.run("CREATE TABLE t (code text PRIMARY KEY)")
@@ -55,12 +60,18 @@ def test_null_in_a_key(waybill, pair, target):
 def test_upsert_never_reaches_a_row_through_another_unique_key(waybill, pair, target):
     _, dst = pair("sqlite", target)
     replace = " ON CONFLICT REPLACE" * (target == "sqlite")
-    dst.run(f"CREATE TABLE t (id integer PRIMARY KEY, mail varchar(9), n integer, CONSTRAINT one_each UNIQUE (mail){replace});"
-            "INSERT INTO t VALUES (1, 'a', 0)")
+    dst.run(
+        f"CREATE TABLE t (id integer PRIMARY KEY, mail varchar(9), n integer, CONSTRAINT one_each UNIQUE (mail){replace});"
+        "INSERT INTO t VALUES (1, 'a', 0)"
+    )
 
     for mode in ("upsert", "append"):
-        waybill.refuse(payload("SELECT 3 AS id, 'b' AS mail, 5 AS n UNION ALL SELECT 2, 'a', 5", "t", mode=mode),
-                       "duplicate key", "mail", "row 2 (id = 2)")
+        waybill.refuse(
+            payload("SELECT 3 AS id, 'b' AS mail, 5 AS n UNION ALL SELECT 2, 'a', 5", "t", mode=mode),
+            "duplicate key",
+            "mail",
+            "row 2 (id = 2)",
+        )
 
     assert dst.run("SELECT * FROM t") == [(1, "a", 0)]
 
@@ -68,10 +79,16 @@ def test_upsert_never_reaches_a_row_through_another_unique_key(waybill, pair, ta
 @every_target
 def test_upsert_writes_what_differs_only_in_case_or_scale(waybill, pair, target):
     _, dst = pair("sqlite", target)
-    text, number = {"sqlite": ("TEXT COLLATE NOCASE", "TEXT"), "mariadb": ("text", "text")}.get(target, ("text", "numeric"))
-    dst.run(f"CREATE TABLE t (id integer PRIMARY KEY, name {text}, n {number}); INSERT INTO t VALUES (1, 'a', '1.0'), (2, 'b', '1.0')")
+    text, number = {"sqlite": ("TEXT COLLATE NOCASE", "TEXT"), "mariadb": ("text", "text")}.get(
+        target, ("text", "numeric")
+    )
+    dst.run(
+        f"CREATE TABLE t (id integer PRIMARY KEY, name {text}, n {number}); INSERT INTO t VALUES (1, 'a', '1.0'), (2, 'b', '1.0')"
+    )
 
-    waybill.transfer(payload("SELECT 1 AS id, 'A' AS name, '1.0' AS n UNION ALL SELECT 2, 'b', '1.00'", "t", mode="upsert"))
+    waybill.transfer(
+        payload("SELECT 1 AS id, 'A' AS name, '1.0' AS n UNION ALL SELECT 2, 'b', '1.00'", "t", mode="upsert")
+    )
 
     assert dst.client("SELECT * FROM t ORDER BY id") == [["1", "A", "1.0"], ["2", "b", "1.00"]]
 
@@ -81,20 +98,31 @@ def test_upsert_writes_what_differs_only_in_case_or_scale(waybill, pair, target)
 def test_what_only_the_server_can_refuse_is_traced_to_its_row(waybill, pair, target, kind):
     src, dst = pair("sqlite", target)
     dst.extra = ";FKSupport=1"
-    rule = {"check": ", CONSTRAINT not_13 CHECK (qty <> 13)", "trigger": "",
-            "foreign key": ", CONSTRAINT not_13 FOREIGN KEY (qty) REFERENCES lucky (n)"}[kind]
-    dst.run(f"CREATE TABLE lucky (n integer PRIMARY KEY); INSERT INTO lucky VALUES (1); CREATE TABLE t (id integer PRIMARY KEY, qty integer{rule})")
+    rule = {
+        "check": ", CONSTRAINT not_13 CHECK (qty <> 13)",
+        "trigger": "",
+        "foreign key": ", CONSTRAINT not_13 FOREIGN KEY (qty) REFERENCES lucky (n)",
+    }[kind]
+    dst.run(
+        f"CREATE TABLE lucky (n integer PRIMARY KEY); INSERT INTO lucky VALUES (1); CREATE TABLE t (id integer PRIMARY KEY, qty integer{rule})"
+    )
     if kind == "trigger":
-        dst.run({
-            "postgresql": "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not_13'; END $$;"
-                          "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.qty = 13) EXECUTE FUNCTION veto()",
-            "mariadb": "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW IF NEW.qty = 13 THEN"
-                       " SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_13'; END IF",
-            "sqlite": "CREATE TRIGGER veto BEFORE INSERT ON t WHEN NEW.qty = 13 BEGIN SELECT RAISE(ABORT, 'not_13'); END",
-        }[dst.engine])
+        dst.run(
+            {
+                "postgresql": "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not_13'; END $$;"
+                "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.qty = 13) EXECUTE FUNCTION veto()",
+                "mariadb": "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW IF NEW.qty = 13 THEN"
+                " SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_13'; END IF",
+                "sqlite": "CREATE TRIGGER veto BEFORE INSERT ON t WHEN NEW.qty = 13 BEGIN SELECT RAISE(ABORT, 'not_13'); END",
+            }[dst.engine]
+        )
     query = f"SELECT n + 10000 AS id, CASE WHEN n IN (4321, 4400) THEN 13 ELSE 1 END AS qty FROM {src.series(5000)}"
     # SQLite does not say which foreign key failed.
-    words = [] if (target, kind) == ("sqlite", "foreign key") else ["not_13"] + ["qty"] * (kind != "trigger" and target != "sqlite")
+    words = (
+        []
+        if (target, kind) == ("sqlite", "foreign key")
+        else ["not_13"] + ["qty"] * (kind != "trigger" and target != "sqlite")
+    )
 
     waybill.refuse(payload(query, "t"), "constraint violated", "row 4321 (id = 14321)", *words)
     waybill.refuse(payload(query, "t", max_rejects=1), "constraint violated", "max_rejects")
@@ -103,7 +131,9 @@ def test_what_only_the_server_can_refuse_is_traced_to_its_row(waybill, pair, tar
     assert waybill.transfer(payload(query, "t", max_rejects=2)).result["rejected"] == 2
     assert dst.count("t") == 4998
     assert waybill.queue.run("SELECT row_number, data FROM waybill.reject ORDER BY 1") == [
-        (4321, {"id": 14321, "qty": 13}), (4400, {"id": 14400, "qty": 13})]
+        (4321, {"id": 14321, "qty": 13}),
+        (4400, {"id": 14400, "qty": 13}),
+    ]
 
 
 @every_target
@@ -124,7 +154,9 @@ def test_deferred_constraint_fails_the_commit(waybill, pair, driver):
     _, dst = pair("sqlite", driver)
     dst.run("CREATE TABLE t (id integer PRIMARY KEY, boss integer REFERENCES t DEFERRABLE INITIALLY DEFERRED)")
 
-    waybill.refuse(payload("SELECT 1 AS id, 1 AS boss UNION ALL SELECT 2, 9", "t"), "constraint violated", "t_boss_fkey", "row 2")
+    waybill.refuse(
+        payload("SELECT 1 AS id, 1 AS boss UNION ALL SELECT 2, 9", "t"), "constraint violated", "t_boss_fkey", "row 2"
+    )
 
     assert dst.count("t") == 0
 
@@ -133,10 +165,14 @@ def test_deferred_constraint_fails_the_commit(waybill, pair, driver):
 @pytest.mark.parametrize("mode", ["replace", "mirror"])
 def test_rows_set_aside_are_recorded_once_and_delete_nothing(waybill, pair, injector, target, mode):
     src, dst = pair("sqlite", target)
-    dst.run("CREATE TABLE t (id integer PRIMARY KEY, qty integer NOT NULL CHECK (qty <> 13), note text);"
-            "INSERT INTO t VALUES (2, 0, 'old'), (3, 0, 'old'), (900, 0, 'old'), (5000, 0, 'old')")
-    query = ("SELECT n AS id, CASE WHEN n IN (2, 900) THEN NULL WHEN n = 3 THEN 13 ELSE 1 END AS qty,"
-             f" '{'x' * 1000}' AS note FROM {src.series(1000)}")
+    dst.run(
+        "CREATE TABLE t (id integer PRIMARY KEY, qty integer NOT NULL CHECK (qty <> 13), note text);"
+        "INSERT INTO t VALUES (2, 0, 'old'), (3, 0, 'old'), (900, 0, 'old'), (5000, 0, 'old')"
+    )
+    query = (
+        "SELECT n AS id, CASE WHEN n IN (2, 900) THEN NULL WHEN n = 3 THEN 13 ELSE 1 END AS qty,"
+        f" '{'x' * 1000}' AS note FROM {src.series(1000)}"
+    )
     waybill.start()
     injector.arm(KILL, "state = 'committed'", times=2)
 
@@ -144,7 +180,11 @@ def test_rows_set_aside_are_recorded_once_and_delete_nothing(waybill, pair, inje
 
     assert (job.attempt, job.result["rejected"], job.result["deleted"], dst.count("t")) == (3, 3, 1, 1000)
     assert dst.run("SELECT id FROM t WHERE note = 'old' ORDER BY 1") == [(2,), (3,), (900,)]
-    assert waybill.queue.run("SELECT row_number, data ->> 'qty' FROM waybill.reject ORDER BY 1") == [(2, None), (3, "13"), (900, None)]
+    assert waybill.queue.run("SELECT row_number, data ->> 'qty' FROM waybill.reject ORDER BY 1") == [
+        (2, None),
+        (3, "13"),
+        (900, None),
+    ]
 
 
 @pytest.mark.parametrize("target", SERVER_ENGINES)
@@ -152,7 +192,9 @@ def test_rows_set_aside_are_recorded_once_and_delete_nothing(waybill, pair, inje
 def test_readers_see_the_old_rows_until_a_replace_commits(waybill, pair, injector, target, route):
     src, dst = pair("postgresql", target)
     src.run("CREATE TABLE t AS SELECT n AS id, nullif(n, 4321) AS qty FROM generate_series(1, 5000) n")
-    dst.run(f"CREATE TABLE t (id integer PRIMARY KEY, qty integer NOT NULL); INSERT INTO t SELECT n, 0 FROM {dst.series(40)}")
+    dst.run(
+        f"CREATE TABLE t (id integer PRIMARY KEY, qty integer NOT NULL); INSERT INTO t SELECT n, 0 FROM {dst.series(40)}"
+    )
     waybill.refuse(payload("t", mode="replace", route=route), "value refused", 'column "qty", row 4321')
     src.run("DELETE FROM t WHERE qty IS NULL")
     injector.arm(FREEZE, "state = 'committed'")
@@ -181,21 +223,30 @@ def test_empty_source_empties_a_table_only_if_allowed(waybill, pair, target, mod
 
 def test_replace_keeps_views_indexes_and_grants(waybill, pair):
     _, dst = pair("sqlite", "postgresql")
-    dst.run("CREATE TABLE t (n integer); INSERT INTO t VALUES (1); CREATE VIEW v AS TABLE t; CREATE INDEX i ON t (n);"
-            "GRANT SELECT ON t TO pg_monitor")
+    dst.run(
+        "CREATE TABLE t (n integer); INSERT INTO t VALUES (1); CREATE VIEW v AS TABLE t; CREATE INDEX i ON t (n);"
+        "GRANT SELECT ON t TO pg_monitor"
+    )
 
     waybill.transfer(payload("SELECT 2 AS n", "t", mode="replace"))
 
-    assert dst.run("SELECT n, to_regclass('i')::text, has_table_privilege('pg_monitor', 't', 'SELECT') FROM v") == [(2, "i", True)]
+    assert dst.run("SELECT n, to_regclass('i')::text, has_table_privilege('pg_monitor', 't', 'SELECT') FROM v") == [
+        (2, "i", True)
+    ]
 
 
 @every_target
-@pytest.mark.parametrize("action, reason", [("CASCADE", "unsuitable target"), ("SET NULL", "unsuitable target"), ("RESTRICT", "constraint violated")])
+@pytest.mark.parametrize(
+    "action, reason",
+    [("CASCADE", "unsuitable target"), ("SET NULL", "unsuitable target"), ("RESTRICT", "constraint violated")],
+)
 def test_replace_never_cascades(waybill, pair, target, action, reason):
     _, dst = pair("sqlite", target)
     dst.extra = ";FKSupport=1"
-    dst.run("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1);"
-            f"CREATE TABLE child (t integer, FOREIGN KEY (t) REFERENCES t (id) ON DELETE {action}); INSERT INTO child VALUES (1)")
+    dst.run(
+        "CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1);"
+        f"CREATE TABLE child (t integer, FOREIGN KEY (t) REFERENCES t (id) ON DELETE {action}); INSERT INTO child VALUES (1)"
+    )
 
     for mode in ("replace", "mirror"):
         waybill.refuse(payload("SELECT 2 AS id", "t", mode=mode), reason, "upsert")
@@ -203,9 +254,14 @@ def test_replace_never_cascades(waybill, pair, target, action, reason):
     assert dst.run("SELECT * FROM t, child") == [(1, 1)]
 
 
-@pytest.mark.parametrize("target, ddl", [
-    ("mariadb", "CREATE TABLE t (n integer) ENGINE=MyISAM"), ("mariadb", "CREATE TABLE t (n integer) ENGINE=Aria"),
-    *[(engine, "CREATE VIEW t AS SELECT 1 AS n") for engine in ENGINES]])
+@pytest.mark.parametrize(
+    "target, ddl",
+    [
+        ("mariadb", "CREATE TABLE t (n integer) ENGINE=MyISAM"),
+        ("mariadb", "CREATE TABLE t (n integer) ENGINE=Aria"),
+        *[(engine, "CREATE VIEW t AS SELECT 1 AS n") for engine in ENGINES],
+    ],
+)
 def test_target_that_cannot_roll_back(waybill, pair, target, ddl):
     _, dst = pair("sqlite", target)
     dst.run(ddl)
@@ -218,10 +274,14 @@ def test_target_that_cannot_roll_back(waybill, pair, target, ddl):
 @every_target
 def test_columns_match_by_name_and_the_target_fills_in_the_rest(waybill, pair, target):
     src, dst = pair("mariadb", target)
-    src.run("CREATE TABLE t (H integer, w integer, area integer AS (w * H), old_name text, unwanted text, grade text);"
-            "INSERT INTO t (w, H, old_name, grade) VALUES (6, 7, 'x', 'A')")
-    dst.run("CREATE TABLE t (w integer, h integer, area integer GENERATED ALWAYS AS (w * h) STORED, name text,"
-            " colour varchar(9) NOT NULL DEFAULT 'red')")
+    src.run(
+        "CREATE TABLE t (H integer, w integer, area integer AS (w * H), old_name text, unwanted text, grade text);"
+        "INSERT INTO t (w, H, old_name, grade) VALUES (6, 7, 'x', 'A')"
+    )
+    dst.run(
+        "CREATE TABLE t (w integer, h integer, area integer GENERATED ALWAYS AS (w * h) STORED, name text,"
+        " colour varchar(9) NOT NULL DEFAULT 'red')"
+    )
     job = payload({"table": "t", "columns": ["h", "w", "area", "old_name", "grade"]}, rename={"old_name": "name"})
 
     waybill.refuse(job, "unknown column", '"grade"')
@@ -231,9 +291,14 @@ def test_columns_match_by_name_and_the_target_fills_in_the_rest(waybill, pair, t
     assert sorted(dst.client("SELECT * FROM t")) == [["6", "7", "42", "x", "red", grade] for grade in ("A", "NULL")]
 
 
-@pytest.mark.parametrize("target, identity", [
-    *[(driver, kind) for driver in ENGINES[:2] for kind in ("integer GENERATED ALWAYS AS IDENTITY", "serial")],
-    ("mariadb", "integer AUTO_INCREMENT"), ("sqlite", "INTEGER")])
+@pytest.mark.parametrize(
+    "target, identity",
+    [
+        *[(driver, kind) for driver in ENGINES[:2] for kind in ("integer GENERATED ALWAYS AS IDENTITY", "serial")],
+        ("mariadb", "integer AUTO_INCREMENT"),
+        ("sqlite", "INTEGER"),
+    ],
+)
 @pytest.mark.parametrize("mode", ["append", "upsert"])
 def test_identity_values_are_kept_and_the_sequence_moves_past_them(waybill, pair, target, identity, mode):
     _, dst = pair("sqlite", target)
@@ -252,7 +317,9 @@ def test_any_name_works(waybill, pair, source, target):
     names = ["select", "two words", 'a"b', "c`d", "이름", "e'f", "g?h", "i.j", "k\\", "l; --", "{m}", "$1", "n@o"]
     quoted = ['"' + name.replace('"', '""') + '"' for name in names]
     table = '"odd ""table"".?"'
-    src.run(f"CREATE TABLE {table} ({', '.join(name + ' integer' for name in quoted)}, PRIMARY KEY ({quoted[2]}, {quoted[6]}))")
+    src.run(
+        f"CREATE TABLE {table} ({', '.join(name + ' integer' for name in quoted)}, PRIMARY KEY ({quoted[2]}, {quoted[6]}))"
+    )
     src.run(f"INSERT INTO {table} VALUES {tuple(range(len(names)))}")
 
     for options in ({}, {"mode": "mirror"}, {"mode": "replace"}):
@@ -265,33 +332,59 @@ def test_any_name_works(waybill, pair, source, target):
 
 def test_created_targets_keep_sizes_not_null_and_keys(waybill, database):
     src = waybill.connect("src", database("mariadb"))
-    src.run("CREATE TABLE OrderLine (OrderId int unsigned, Line tinyint, Sku varchar(12) NOT NULL, Price decimal(9,3),"
-            ' At datetime(3), "Odd Name" text, PRIMARY KEY (Line, OrderId))')
+    src.run(
+        "CREATE TABLE OrderLine (OrderId int unsigned, Line tinyint, Sku varchar(12) NOT NULL, Price decimal(9,3),"
+        ' At datetime(3), "Odd Name" text, PRIMARY KEY (Line, OrderId))'
+    )
     pg, my, lite = [waybill.connect(engine, database(engine)) for engine in ("postgresql", "mariadb", "sqlite")]
 
     for source, target in [("src", "postgresql"), ("postgresql", "mariadb"), ("src", "sqlite")]:
         waybill.transfer({"source": {"connection": source, "table": "OrderLine"}, "target": {"connection": target}})
 
-    assert pg.run("SELECT attname, format_type(atttypid, atttypmod), attnotnull FROM pg_attribute"
-                  " WHERE attrelid = 'orderline'::regclass AND attnum > 0 ORDER BY attnum") == [
-        ("orderid", "bigint", True), ("line", "smallint", True), ("sku", "character varying(12)", True),
-        ("price", "numeric(9,3)", False), ("at", "timestamp(3) without time zone", False), ("Odd Name", "text", False)]
-    assert pg.value("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'orderline'::regclass"
-                    " AND contype = 'p'") == "PRIMARY KEY (line, orderid)"
+    assert pg.run(
+        "SELECT attname, format_type(atttypid, atttypmod), attnotnull FROM pg_attribute"
+        " WHERE attrelid = 'orderline'::regclass AND attnum > 0 ORDER BY attnum"
+    ) == [
+        ("orderid", "bigint", True),
+        ("line", "smallint", True),
+        ("sku", "character varying(12)", True),
+        ("price", "numeric(9,3)", False),
+        ("at", "timestamp(3) without time zone", False),
+        ("Odd Name", "text", False),
+    ]
+    assert (
+        pg.value(
+            "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'orderline'::regclass"
+            " AND contype = 'p'"
+        )
+        == "PRIMARY KEY (line, orderid)"
+    )
     assert [row[1:4] for row in my.run("DESCRIBE OrderLine")[2:]] == [
-        ("varchar(12)", "NO", ""), ("decimal(9,3)", "YES", ""), ("datetime(3)", "YES", ""), ("longtext", "YES", "")]
+        ("varchar(12)", "NO", ""),
+        ("decimal(9,3)", "YES", ""),
+        ("datetime(3)", "YES", ""),
+        ("longtext", "YES", ""),
+    ]
     assert lite.run("""SELECT type, "notnull", pk FROM pragma_table_info('OrderLine')""") == [
-        ("INTEGER", 1, 2), ("INTEGER", 1, 1), ("VARCHAR(12)", 1, 0), ("DECIMAL(9,3)", 0, 0), ("DATETIME", 0, 0), ("TEXT", 0, 0)]
+        ("INTEGER", 1, 2),
+        ("INTEGER", 1, 1),
+        ("VARCHAR(12)", 1, 0),
+        ("DECIMAL(9,3)", 0, 0),
+        ("DATETIME", 0, 0),
+        ("TEXT", 0, 0),
+    ]
 
 
 @pytest.mark.parametrize("driver", ENGINES[:2])
 def test_schemas_partitions_and_row_security(waybill, pair, driver):
     src, dst = pair(driver, driver)
     src.run("CREATE SCHEMA sales; CREATE TABLE sales.t AS SELECT n FROM generate_series(1, 4) n")
-    dst.run("""CREATE SCHEMA "Hub"; CREATE TABLE parted (n integer PRIMARY KEY) PARTITION BY RANGE (n);
+    dst.run(
+        """CREATE SCHEMA "Hub"; CREATE TABLE parted (n integer PRIMARY KEY) PARTITION BY RANGE (n);
                CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (3); CREATE TABLE high PARTITION OF parted DEFAULT;
                CREATE TABLE guarded (n integer); CREATE POLICY open ON guarded USING (true);
-               ALTER TABLE guarded ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
+               ALTER TABLE guarded ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"""
+    )
 
     waybill.transfer({**payload("sales.t"), "target": {"connection": "dst", "schema": "Hub"}})
     for mode in ("append", "upsert", "replace"):

@@ -35,10 +35,24 @@ def prepare(src, dst, source_type, values, target_type):
 
 # Source engine, type and values; target engine and type (None: created); how to read it, and what must be read.
 EXACT = [
-    (PG, "text", [f"repeat('k', {n})" for n in (127, 128, 129, 300, 2047, 2048)] + ["repeat('ñ', 70000) || 'Z'"],
-     MY, "longtext", "v", ["k" * n for n in (127, 128, 129, 300, 2047, 2048)] + ["ñ" * 70000 + "Z"]),
-    (PG, "date", ["'infinity'", "'0120-05-09 BC'", "'-infinity'", "'12000-01-01'"],
-     PG, "date", "v", ["infinity", "0120-05-09 BC", "-infinity", "12000-01-01"]),
+    (
+        PG,
+        "text",
+        [f"repeat('k', {n})" for n in (127, 128, 129, 300, 2047, 2048)] + ["repeat('ñ', 70000) || 'Z'"],
+        MY,
+        "longtext",
+        "v",
+        ["k" * n for n in (127, 128, 129, 300, 2047, 2048)] + ["ñ" * 70000 + "Z"],
+    ),
+    (
+        PG,
+        "date",
+        ["'infinity'", "'0120-05-09 BC'", "'-infinity'", "'12000-01-01'"],
+        PG,
+        "date",
+        "v",
+        ["infinity", "0120-05-09 BC", "-infinity", "12000-01-01"],
+    ),
     (PG, "text", ["''", "NULL", "'NULL'", "' '"], LITE, "TEXT", "quote(v)", ["''", "NULL", "'NULL'", "' '"]),
     (PG, "bytea", ["''", "NULL", r"'\x0027'"], LITE, "BLOB", "quote(v)", ["X''", "NULL", "X'0027'"]),
     (LITE, "BLOB", ["x''", "NULL", "x'00ff'"], MY, "blob", "hex(v)", ["", "NULL", "00FF"]),
@@ -48,15 +62,47 @@ EXACT = [
     (PG, "bit(64)", ["repeat('1', 64)::bit(64)"], MY, "bit(64)", "v + 0", ["18446744073709551615"]),
     (MY, "bit(1)", ["1", "0"], PG, "boolean", "v", ["t", "f"]),
     (PG, "boolean", ["true", "false"], MY, None, "v", ["1", "0"]),
-    (LITE, "INTEGER", ["9007199254740995", "-9223372036854775808"], PG, "bigint", "v", ["9007199254740995", "-9223372036854775808"]),
+    (
+        LITE,
+        "INTEGER",
+        ["9007199254740995", "-9223372036854775808"],
+        PG,
+        "bigint",
+        "v",
+        ["9007199254740995", "-9223372036854775808"],
+    ),
     (MY, "bigint unsigned", ["18446744073709551615"], PG, None, "v", ["18446744073709551615"]),
     (MY, "bigint unsigned", ["18446744073709551615"], MY, None, "v", ["18446744073709551615"]),
     (MY, "int(6) zerofill", ["42"], LITE, None, "quote(v)", ["42"]),
-    (LITE, "REAL", ["0.1 + 0.7", "9e999", "4.9406564584124654e-324"], PG, "float8", "v", ["0.7999999999999999", "Infinity", "5e-324"]),
+    (
+        LITE,
+        "REAL",
+        ["0.1 + 0.7", "9e999", "4.9406564584124654e-324"],
+        PG,
+        "float8",
+        "v",
+        ["0.7999999999999999", "Infinity", "5e-324"],
+    ),
     (MY, "float", ["16777215", "1.1754944e-38"], PG, None, "v", ["1.6777215e+07", "1.1754944e-38"]),
     (PG, "float8", ["'NaN'", "'-0'", "'-Infinity'"], PG, None, "v", ["NaN", "-0", "-Infinity"]),
-    (PG, "numeric", ["1e-30 + 1e40", "1.10", "'NaN'"], LITE, None, "v", ["1" + "0" * 40 + "." + "0" * 29 + "1", "1.10", "NaN"]),
-    (PG, "numeric", ["1.10", "0.000", "-1e-20", "'Infinity'"], PG, None, "v", ["1.10", "0.000", "-0." + "0" * 19 + "1", "Infinity"]),
+    (
+        PG,
+        "numeric",
+        ["1e-30 + 1e40", "1.10", "'NaN'"],
+        LITE,
+        None,
+        "v",
+        ["1" + "0" * 40 + "." + "0" * 29 + "1", "1.10", "NaN"],
+    ),
+    (
+        PG,
+        "numeric",
+        ["1.10", "0.000", "-1e-20", "'Infinity'"],
+        PG,
+        None,
+        "v",
+        ["1.10", "0.000", "-0." + "0" * 19 + "1", "Infinity"],
+    ),
     (PG, "money", ["1234.56"], MY, None, "v + 0e0", ["1234.56"]),
     (MY, "decimal(8,2)", ["1234.56"], PG, "money", "v::numeric", ["1234.56"]),
     (MY, "datetime", ["'2030-03-31 02:15:00'"], PG, "timestamp", "v", ["2030-03-31 02:15:00"]),
@@ -73,7 +119,15 @@ EXACT = [
     (PG, "char(4)", ["'ab'"], MY, "char(3)", "v", ["ab"]),
     (PG, "text", ["'1'", "'it''s'"], MY, "enum('it''s', '1')", "v", ["1", "it's"]),
     (PG, "text", ["''", "'a,c'"], MY, "set('a', 'b', 'c')", "v", ["", "a,c"]),
-    (PG, "uuid", ["'00112233-4455-6677-8899-aabbccddeeff'"], MY, "binary(16)", "hex(v)", ["00112233445566778899AABBCCDDEEFF"]),
+    (
+        PG,
+        "uuid",
+        ["'00112233-4455-6677-8899-aabbccddeeff'"],
+        MY,
+        "binary(16)",
+        "hex(v)",
+        ["00112233445566778899AABBCCDDEEFF"],
+    ),
     (PG, "json", ["""'{"a":1, "a":2}'"""], MY, None, "v", ['{"a":1, "a":2}']),
     (MY, "json", ["""'{"n": 12345678901234567890.10}'"""], PG, "jsonb", "v", ['{"n": 12345678901234567890.10}']),
     (PG, "inet", ["'10.0.0.1'"], LITE, None, "v", ["10.0.0.1"]),
@@ -135,7 +189,15 @@ REFUSED = [
 
 # The same, with a conversion that lets the value through, and what must then be read.
 CONVERTED = [
-    (PG, "numeric", ["1.005", "-1.005", "9.999", "-0.001"], MY, "decimal(8,2)", "round", ["1.01", "-1.01", "10.00", "0.00"]),
+    (
+        PG,
+        "numeric",
+        ["1.005", "-1.005", "9.999", "-0.001"],
+        MY,
+        "decimal(8,2)",
+        "round",
+        ["1.01", "-1.01", "10.00", "0.00"],
+    ),
     (PG, "numeric", ["1.009", "-1.009"], MY, "decimal(8,2)", "truncate", ["1.00", "-1.00"]),
     (LITE, "REAL", ["2.5", "0.4", "0.05"], PG, "integer", "round", ["3", "0", "0"]),
     (LITE, "REAL", ["0.1"], PG, "real", "round", ["0.1"]),
@@ -171,7 +233,9 @@ def test_is_refused_by_column_and_row(waybill, pair, source, target, cases):
 
         job = waybill.transfer(payload("t", max_rejects=1))
         assert dst.run("SELECT id FROM t") == [(1,)], target_type
-        assert waybill.queue.run("SELECT row_number, data -> 'id' FROM waybill.reject WHERE job_id = %s", [job.id]) == [(2, 2)]
+        assert waybill.queue.run("SELECT row_number, data -> 'id' FROM waybill.reject WHERE job_id = %s", [job.id]) == [
+            (2, 2)
+        ]
 
 
 @pytest.mark.parametrize("source, target, cases", grouped(CONVERTED))
@@ -196,14 +260,18 @@ PG_ONLY = """CREATE TYPE mood AS ENUM ('sad', 'ok'); CREATE DOMAIN cents AS nume
 @pytest.mark.parametrize("stop", ENGINES)
 def test_types_with_no_counterpart_load_back(waybill, database, driver, stop):
     stops = [waybill.connect(f"stop{place}", database(engine)) for place, engine in enumerate([driver, stop, driver])]
-    stops[0].run(PG_ONLY + r"""; INSERT INTO odd VALUES ('[0:1]={1,NULL}', '{"a\"b","NULL",NULL}',
+    stops[0].run(
+        PG_ONLY
+        + r"""; INSERT INTO odd VALUES ('[0:1]={1,NULL}', '{"a\"b","NULL",NULL}',
         '[2027-01-01 00:00+02,infinity)', 'fat:2 cat:3A', '-1 year 2 days -00:00:00.000001', '10:00+05:45', '(0.1,1e300)',
-        '10.0.0.0/8', 'a<b/>', 'sad', 1.50, '(,)', '010', '{0.30000000000000004}', '{"a": 1.10}', 4294967295, -0.01, 'x')""")
+        '10.0.0.0/8', 'a<b/>', 'sad', 1.50, '(,)', '010', '{0.30000000000000004}', '{"a": 1.10}', 4294967295, -0.01, 'x')"""
+    )
     stops[2].run(PG_ONLY)
 
     for place in range(2):
-        waybill.transfer({"source": {"connection": f"stop{place}", "table": "odd"},
-                          "target": {"connection": f"stop{place + 1}"}})
+        waybill.transfer(
+            {"source": {"connection": f"stop{place}", "table": "odd"}, "target": {"connection": f"stop{place + 1}"}}
+        )
 
     assert stops[2].client("TABLE odd") == stops[0].client("TABLE odd")
 
@@ -213,14 +281,19 @@ def test_types_with_no_counterpart_load_back(waybill, database, driver, stop):
 def test_mariadb_types_with_no_counterpart_load_back(waybill, database, stop, key):
     stops = [waybill.connect(f"stop{place}", database(engine)) for place, engine in enumerate([MY, stop, MY])]
     for each in stops[::2]:
-        each.run(f"CREATE TABLE odd (id integer {key}, g geometry, i inet6, u uuid, s set('a', 'b'), y year, b bit(9),"
-                 " e enum('🙂', 'x'), l text CHARACTER SET utf16, f float, d double(8,3), z varbinary(9))")
-    stops[0].run(r"INSERT INTO odd VALUES (1, ST_GeomFromText('POINT(0.1 2)', 4326), '::1', uuid(), 'a,b', 0, 257, '🙂',"
-                 r" '🙂''\\', 0.1, 1.001, x'001a275c'), (2, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'NULL', NULL, NULL, '')")
+        each.run(
+            f"CREATE TABLE odd (id integer {key}, g geometry, i inet6, u uuid, s set('a', 'b'), y year, b bit(9),"
+            " e enum('🙂', 'x'), l text CHARACTER SET utf16, f float, d double(8,3), z varbinary(9))"
+        )
+    stops[0].run(
+        r"INSERT INTO odd VALUES (1, ST_GeomFromText('POINT(0.1 2)', 4326), '::1', uuid(), 'a,b', 0, 257, '🙂',"
+        r" '🙂''\\', 0.1, 1.001, x'001a275c'), (2, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'NULL', NULL, NULL, '')"
+    )
 
     for place in range(2):
-        waybill.transfer({"source": {"connection": f"stop{place}", "table": "odd"},
-                          "target": {"connection": f"stop{place + 1}"}})
+        waybill.transfer(
+            {"source": {"connection": f"stop{place}", "table": "odd"}, "target": {"connection": f"stop{place + 1}"}}
+        )
 
     assert stops[2].run("SELECT * FROM odd ORDER BY id") == stops[0].run("SELECT * FROM odd ORDER BY id")
 
