@@ -126,7 +126,7 @@ static bool is_sweeping(const struct pool *pool)
 
 static size_t jobs_wanted(const struct supervisor *supervisor)
 {
-    return supervisor->stage == RUNNING ? pool_idle(&supervisor->pool) : 0;
+    return supervisor->stage == RUNNING && !supervisor->reports_alone ? pool_idle(&supervisor->pool) : 0;
 }
 
 bool dispatch_is_due(const struct supervisor *supervisor)
@@ -154,5 +154,6 @@ void dispatch_exchange(struct supervisor *supervisor)
 
     queue_client_call(supervisor->queue, "exchange", supervisor->settings, request, on_exchanged);
     json_array_clear(supervisor->reached);
-    supervisor->claim_due = supervisor->sweep_due = false;
+    supervisor->claim_due = supervisor->reports_alone;
+    supervisor->reports_alone = supervisor->sweep_due = false;
 }

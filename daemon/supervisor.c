@@ -108,6 +108,7 @@ static void on_loss(void *context, const struct error *err, bool fatal)
     struct supervisor *supervisor = context;
 
     supervisor->registered = false;
+    supervisor->reports_alone = json_array_size(supervisor->sending);
     dispatch_resend(supervisor, supervisor->sending);
     if (fatal) {
         supervisor_fail(supervisor, err);

@@ -26,6 +26,7 @@ struct supervisor {
     json_t *reached;  /* connections whose outage is to be ended */
     json_t *proven;   /* connections that were up when last tried, as keys */
     bool claim_due;
+    bool reports_alone; /* a claim that keeps failing must not take them with it */
     bool sweep_due;
     struct event *wake;
 

@@ -262,10 +262,24 @@ static bool fit_decimal(const struct fit *fit)
     return true;
 }
 
+/* A "?" in a label may also stand for a character of four bytes, which the catalogue could not show. */
+static bool is_label(const char *label, const char *text, size_t size)
+{
+    size_t at = 0;
+
+    for (; *label && at < size; label++) {
+        bool hidden = *label == '?' && (unsigned char)text[at] >= 0xF0;
+
+        if (!hidden && *label != text[at])
+            return false;
+        at += hidden ? 4 : 1;
+    }
+    return !*label && at == size;
+}
+
 static size_t find_member(const struct name_list *members, size_t from, const char *text, size_t size)
 {
-    while (from < members->count &&
-           (strlen(members->names[from]) != size || memcmp(members->names[from], text, size) != 0))
+    while (from < members->count && !is_label(members->names[from], text, size))
         from++;
     return from;
 }
@@ -296,7 +310,7 @@ static bool check_trailing_spaces(const struct fit *fit, size_t *characters)
 {
     struct value *value = fit->value;
 
-    if (!(fit->to->traits & (TRAIT_PADS | TRAIT_TRIMS)))
+    if (!fit->to->size || !(fit->to->traits & (TRAIT_PADS | TRAIT_TRIMS)))
         return true;
     /* Between two fixed-width columns, padding is not part of the value. */
     for (; has(fit->from, TRAIT_PADS) && value->size && value->bytes[value->size - 1] == ' '; value->size--)
@@ -383,11 +397,18 @@ static bool fit_bits(const struct fit *fit)
     struct value *value = fit->value;
     int64_t width = fit->to->size;
 
-    if (value->form == VALUE_INTEGER) {
-        if (value->integer < 0 || !width || (width < 63 && value->integer >> width))
+    if (value->form == VALUE_INTEGER || fit->from->kind == TYPE_DECIMAL || fit->from->kind == TYPE_INTEGER) {
+        struct decimal decimal;
+        int64_t integer;
+
+        if (!read_decimal(fit, &decimal))
+            return false;
+        fit->scratch->size = 0;
+        if (!decimal_to_integer(&decimal, &integer) || integer < 0 || !width ||
+            (width < 63 && integer >> width))
             return refuse(fit, WIDEN, "has no room for a number of this size or sign");
         for (int64_t bit = width - 1; bit >= 0; bit--)
-            buffer_add_byte(fit->scratch, bit < 63 && value->integer >> bit & 1 ? '1' : '0');
+            buffer_add_byte(fit->scratch, bit < 63 && integer >> bit & 1 ? '1' : '0');
         *value = value_of_buffer(VALUE_TEXT, fit->scratch);
     }
     bool valid = value->form == VALUE_TEXT;
@@ -545,6 +566,9 @@ bool value_fit(struct value *value, const struct type *from, const struct column
         return !to->not_null ||
                refuse(&fit, "Correct the row, or let the target column hold NULL, then retry the job.",
                       "cannot be NULL");
+    if (has(from, TRAIT_LEGACY) && value->size && *value->bytes == VALUE_UNMAPPED)
+        return refuse(&fit, "Correct the row, or select the column as binary in a source query.",
+                      "cannot be given a character that has no form in Unicode");
     if (from->traits & to->type.traits & TRAIT_LOOSE && loose_keeps(&to->type, value))
         return true;
     scratch->size = 0;

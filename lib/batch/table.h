@@ -39,6 +39,7 @@ enum type_trait {
     TRAIT_SET = 1 << 11,          /* holds any of `members`, in their order, with commas between */
     TRAIT_SCALED = 1 << 12,       /* a float that is rounded to `scale` */
     TRAIT_YEAR = 1 << 13,         /* an integer that also holds 0, outside its range */
+    TRAIT_LEGACY = 1 << 14, /* text in a character set that Unicode does not cover; see VALUE_UNMAPPED */
 };
 
 struct type {
@@ -62,10 +63,12 @@ struct column {
     const char *collation; /* as a clause to follow `declared`, or "" */
     const char *staged_as; /* the type for a stage to use, if not `declared` */
     bool server_rounds; /* only the server can tell if going from `staged_as` to `declared` loses anything */
+    const char *written_as; /* a type in which a stage can hold its written form, if that can be cast back */
     struct type type;
     int key_position; /* in the primary key, from 1; 0 if not in it */
     bool not_null;
     bool generated;
+    bool fixed;           /* can be inserted, but not updated */
     const char *sequence; /* which must be moved past the values written */
 };
 
@@ -80,8 +83,9 @@ struct table {
     const char *engine;
     struct column *columns;
     size_t width;
-    const char *check_now; /* SQL that checks its deferred constraints, if it has any */
-    const char *unfit;     /* why no batch can be applied to it; NULL if one can */
+    const char *check_now;   /* SQL that checks its deferred constraints, if it has any */
+    const char *on_conflict; /* to follow INSERT or UPDATE, so that any conflict fails; or NULL */
+    const char *unfit;       /* why no batch can be applied to it; NULL if one can */
 };
 
 /* Columns of some table, by reference. */

@@ -7,6 +7,9 @@
 
 #define VALUE_SIZE_LIMIT (256 * MIB)
 
+/* The byte, never found in UTF-8, that stands for a legacy text with a character that Unicode lacks. */
+#define VALUE_UNMAPPED '\xFF'
+
 /* The numbers are part of the spool's format. */
 enum value_form {
     VALUE_NULL = 0,

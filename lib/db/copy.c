@@ -117,12 +117,10 @@ static bool copy_add(struct loader *loader, const struct value *row, struct erro
 
 static bool end_copy(struct copy_loader *copy, const char *refusal, struct error *err)
 {
-    int64_t rows;
-
     copy->open = false;
     link_enter(copy->db->link);
     PQputCopyEnd(pq_connection(copy->db), refusal);
-    bool succeeded = read_outcome(copy->db, &rows, err);
+    bool succeeded = read_outcome(copy->db, &copy->loader.stored, err);
 
     link_leave(copy->db->link);
     return succeeded;
@@ -163,7 +161,7 @@ bool copy_open_loader(struct db *db, const char *destination, const struct colum
     struct copy_loader *copy = memory_new(sizeof(*copy));
 
     *copy = (struct copy_loader){
-        {copy_add, copy_finish, copy_free}, db, *columns, .binary = binary, .open = true};
+        {copy_add, copy_finish, copy_free, 0}, db, *columns, .binary = binary, .open = true};
     if (binary)
         buffer_add(&copy->pending, header, sizeof(header));
     *loader = &copy->loader;

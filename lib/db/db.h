@@ -75,6 +75,7 @@ struct db {
     const struct dialect *dialect;
     enum error_code (*classify)(const char *sqlstate, long native, const char *message);
     int flavour;
+    size_t row_limit; /* in bytes, if the server has one */
 };
 
 struct login {
@@ -91,6 +92,8 @@ struct loader {
     bool (*finish)(struct loader *loader, struct error *err);
     /* Unless it finished, the transaction can only be rolled back. */
     void (*free)(struct loader *loader);
+    int64_t stored; /* once finished: the rows that the server counted, which a trigger can make fewer; -1 if
+                       unknown */
 };
 
 void loader_free(struct loader **loader);

@@ -32,9 +32,10 @@ static bool flush(struct insert_loader *insert, struct error *err)
     char *last_comma = insert->sql.data + insert->head_size + insert->rows * insert->row_size - 1;
 
     *last_comma = '\0';
-    bool inserted = db_run(
-        insert->db, &(struct statement){.sql = insert->sql.data, .params = params, .repeated = true}, err);
+    struct statement statement = {.sql = insert->sql.data, .params = params, .repeated = true};
+    bool inserted = db_run(insert->db, &statement, err);
 
+    insert->loader.stored += insert->loader.stored < 0 ? 0 : statement.affected;
     *last_comma = ',';
     /* Wide rows fill the bytes first. Settling on that many lets one prepared statement serve. */
     if (insert->rows > 1 && insert->bytes.size > STATEMENT_BYTES / 2 && insert->rows < insert->capacity)
@@ -94,11 +95,12 @@ struct loader *insert_loader(struct db *db, const struct insert_style *style)
     struct insert_loader *insert = memory_new(sizeof(*insert));
     AUTO(buffer_free) struct buffer row = {0};
 
-    *insert = (struct insert_loader){.loader = {insert_add, insert_finish, insert_free},
-                                     .db = db,
-                                     .width = style->width,
-                                     .all_text = style->all_text,
-                                     .capacity = MAX(style->max_params / style->width, 1)};
+    *insert =
+        (struct insert_loader){.loader = {insert_add, insert_finish, insert_free, style->uncounted ? -1 : 0},
+                               .db = db,
+                               .width = style->width,
+                               .all_text = style->all_text,
+                               .capacity = MAX(style->max_params / style->width, 1)};
     insert->values = memory_new(insert->capacity * style->width * sizeof(struct value));
     for (size_t i = 0; i < style->width; i++)
         buffer_printf(&row, "%c%s", i ? ',' : '(', style->placeholders ? style->placeholders[i] : "?");

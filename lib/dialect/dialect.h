@@ -36,9 +36,19 @@ struct table_budget {
 struct update {
     const char *target;
     const char *stage;
+    const char *on_conflict;
     const char *match; /* on the key */
     const char *range; /* of the stage's rows */
     struct column_list columns;
+};
+
+enum reference_field {
+    REFERENCE_NAME,
+    REFERENCE_SCHEMA,
+    REFERENCE_TABLE,
+    REFERENCE_COLUMN,
+    REFERENCE_REFERRED_COLUMN,
+    REFERENCE_CASCADES, /* a DELETE changes the rows that refer, rather than failing */
 };
 
 /* Something that `waybill check` found. */
@@ -62,19 +72,21 @@ struct dialect {
     /* Runs in our own process and has one writer at a time: there is no server to ask, and no link to keep.
      */
     bool embedded;
+    bool has_booleans;    /* true and false are not 1 and 0 */
+    bool checks_each_row; /* against foreign keys, rather than each statement */
 
     const char *begin_write;
     const char *begin_snapshot; /* read-only, where the engine can be told so */
-    const char *insert;         /* the verb, which must fail on any conflict */
     const char *insert_option;  /* after the column list */
     const char *table_options;  /* after CREATE TABLE's columns */
     const char *create_stage;   /* the verb */
     const char *stage_row_type;
     int stage_row_wire;
     bool stage_row_indexed;
-    const char *list_tables;   /* names LIKE ?, in the default schema */
-    const char *list_cascades; /* schema and name of tables that a DELETE from (?, ?) would change */
-    const char *session_busy;  /* a row if the session tagged ? is at work, rather than waiting for us */
+    const char *list_tables; /* names LIKE ?, in the default schema */
+    /* For each column of each foreign key to table (?, ?), in order: see enum reference_field. */
+    const char *list_references;
+    const char *session_busy; /* a row if the session tagged ? is at work, rather than waiting for us */
     /* For an engine that can refuse, for a while, to end a session of ours. */
     const char *brief_lock_waits, *patient_lock_waits;
 
@@ -102,8 +114,11 @@ struct dialect {
                         struct table_budget *budget, const char **type, struct error *err);
     /* Keeps others from altering the table until the transaction ends. NULL if beginning one does. */
     const char *(*hold_table)(struct arena *arena, const char *table);
-    bool (*open_loader)(struct db *db, const char *table, const struct column_list *columns,
-                        struct loader **loader, struct error *err);
+    bool (*open_loader)(struct db *db, const char *table, const char *on_conflict,
+                        const struct column_list *columns, struct loader **loader, struct error *err);
+    /* SQL to index a stage by the key. NULL if the engine joins in linear time without. */
+    const char *(*index_stage)(struct db *db, struct arena *arena, const char *stage,
+                               const struct column_list *key);
     /* Writes only rows that differ. */
     void (*add_update)(struct db *db, struct buffer *sql, const struct update *update);
     /* NULL if the engine does it unasked. */

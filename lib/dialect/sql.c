@@ -48,6 +48,22 @@ const char *sql_each(const struct db *db, struct arena *arena, const struct colu
     return arena_text(arena, buffer_text(&sql));
 }
 
+const char *sql_staged_values(const struct db *db, struct arena *arena, const struct column_list *columns,
+                              bool cast_all)
+{
+    AUTO(buffer_free) struct buffer sql = {0};
+
+    for (size_t i = 0; i < columns->count; i++) {
+        bool cast = cast_all || columns->items[i]->server_rounds;
+
+        buffer_printf(&sql, "%s%ss.", separator(i, ", "), cast ? "CAST(" : "");
+        sql_add_name(db, &sql, columns->items[i]->name);
+        if (cast)
+            buffer_printf(&sql, " AS %s)", columns->items[i]->declared);
+    }
+    return arena_text(arena, buffer_text(&sql));
+}
+
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection)
 {
     AUTO(arena_free) struct arena arena = {0};

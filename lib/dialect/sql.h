@@ -11,6 +11,9 @@ void sql_add_each(const struct db *db, struct buffer *sql, const struct column_l
                   const char *pattern, const char *between);
 const char *sql_each(const struct db *db, struct arena *arena, const struct column_list *columns,
                      const char *pattern, const char *between);
+/* The columns of stage `s`. Those that the server may round, or else all, are cast to the target's types. */
+const char *sql_staged_values(const struct db *db, struct arena *arena, const struct column_list *columns,
+                              bool cast_all);
 /* Adds " FROM ..." and any WHERE. Users' SQL stands on lines of its own, as it may end in a comment. */
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection);
 /* Runs a user's query for no rows, to learn its columns. */

@@ -43,14 +43,19 @@ static bool load_target(struct transfer *transfer, struct tally *tally, struct e
 
     load_init(&load, transfer);
     if (!transfer->target->dialect->open_loader(transfer->target, transfer->plan.target_sql,
-                                                &transfer->plan.columns, &loader, err))
+                                                transfer->plan.target.on_conflict, &transfer->plan.columns,
+                                                &loader, err))
         return false;
     for (int64_t number = 1;; number++) {
         enum spool_wait next =
             spool_await(transfer->spool, number, started_ms + DIRECT_LIMIT_MS, &chunk, err);
 
+        if (next == SPOOL_END && loader->finish(loader, err)) {
+            tally->inserted = loader->stored < 0 ? tally->inserted : loader->stored;
+            return true;
+        }
         if (next != SPOOL_CHUNK)
-            return next == SPOOL_END ? loader->finish(loader, err) : next == SPOOL_LATE && too_long(err);
+            return next == SPOOL_LATE && too_long(err);
         tally->inserted += chunk.rows;
         if (!load_read(&load, &chunk, err) ||
             !load_rows(&load, loader, chunk.first_row, tally->inserted, err))
@@ -65,12 +70,14 @@ static bool load_target(struct transfer *transfer, struct tally *tally, struct e
 bool direct_apply(struct transfer *transfer, struct error *err)
 {
     struct tally tally = {0};
+    struct deletion deletion;
     struct chunk first;
     /* No transaction is held open while a slow query has yet to return a row. */
     enum spool_wait start = spool_await(transfer->spool, 1, SPOOL_NO_DEADLINE, &first, err);
 
     if (start == SPOOL_FAILED || !transaction_begin(transfer, err) || !ledger_claim_first(transfer, err) ||
-        !apply_open(transfer, err) || !apply_delete(transfer, start == SPOOL_CHUNK, &tally, err))
+        !apply_open(transfer, err) || !delete_prepare(transfer, &deletion, err) ||
+        !delete_rows(&deletion, start == SPOOL_CHUNK, &tally, err))
         return false;
     if (load_target(transfer, &tally, err) && plan_check_deferred(transfer->target, &transfer->plan, err))
         return apply_close(transfer, &tally, err);

@@ -150,7 +150,8 @@ static bool parse_names(const json_t *json, const char *what, struct arena *aren
     return true;
 }
 
-static bool parse_params(const json_t *json, struct arena *arena, struct params *params, struct error *err)
+static bool parse_params(const json_t *json, bool spelt, struct arena *arena, struct params *params,
+                         struct error *err)
 {
     struct value *values = ARENA_NEW(arena, struct value, json_array_size(json));
 
@@ -164,6 +165,10 @@ static bool parse_params(const json_t *json, struct arena *arena, struct params 
         if (json_is_array(item) || json_is_object(item))
             return bad(err, "Give a string, a number, true, false or null.", "\"source.params[%zu]\" is %s",
                        i, shape_words(shape_of(item)));
+        if (spelt && json_is_boolean(item)) {
+            values[i] = value_text(json_is_true(item) ? "true" : "false");
+            continue;
+        }
         values[i] = json_is_integer(item)   ? value_integer(json_integer_value(item))
                     : json_is_boolean(item) ? value_integer(json_is_true(item))
                     : json_is_real(item)    ? value_real(json_real_value(item))
@@ -206,14 +211,25 @@ bool table_name_parse(const char *text, struct arena *arena, struct table_name *
     return true;
 }
 
+/* Whether only white space and comments follow. A quote might close a string that the semicolon is in. */
+static bool ends_statement(const char *rest)
+{
+    for (; *rest; rest += text_starts(rest, "--") ? strcspn(rest, "\n'\"`") : 1)
+        if (!text_starts(rest, "--") && *rest != ';' && !isspace((unsigned char)*rest))
+            return false;
+    return true;
+}
+
 /* People end a query as they would in a client. */
 static const char *without_final_semicolon(const char *sql, struct arena *arena)
 {
-    size_t size = sql ? strlen(sql) : 0;
+    char *copy = arena_text(arena, sql);
+    char *last = copy ? strrchr(copy, ';') : NULL;
 
-    while (size && (sql[size - 1] == ';' || isspace((unsigned char)sql[size - 1])))
-        size--;
-    return sql ? arena_slice(arena, sql, size) : NULL;
+    if (last && ends_statement(last))
+        for (*last = '\0'; last > copy && last[-1] == ';';)
+            *--last = '\0';
+    return copy;
 }
 
 static bool parse_source(json_t *json, struct arena *arena, struct payload *payload, struct error *err)
@@ -237,7 +253,8 @@ static bool parse_source(json_t *json, struct arena *arena, struct payload *payl
     return (!table || table_name_parse(table, arena, &payload->source.table, err)) &&
            parse_names(json_object_get(json, "columns"), "source.columns", arena, &payload->source.columns,
                        err) &&
-           parse_params(json_object_get(json, "params"), arena, &payload->source.params, err);
+           parse_params(json_object_get(json, "params"), false, arena, &payload->source.params, err) &&
+           parse_params(json_object_get(json, "params"), true, arena, &payload->source.spelt_params, err);
 }
 
 static bool parse_target(json_t *json, struct arena *arena, struct payload *payload, struct error *err)
@@ -250,6 +267,7 @@ static bool parse_target(json_t *json, struct arena *arena, struct payload *payl
         return false;
     payload->target.connection = arena_text(arena, member_text(json, "connection"));
     name->table = payload->source.table.table;
+    name->quoted = payload->source.table.quoted;
     if (table && !table_name_parse(table, arena, name, err))
         return false;
     if (!name->table)

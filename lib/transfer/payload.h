@@ -33,7 +33,8 @@ struct payload {
         struct name_list columns;
         const char *where;
         const char *query;
-        struct params params;
+        struct params params;       /* with 1 and 0 for true and false */
+        struct params spelt_params; /* with the words */
     } source;
     struct {
         const char *connection;

@@ -172,11 +172,26 @@ static bool choose_key(struct plan *plan, struct arena *arena, struct error *err
                    lacks_key(plan, arena_printf(arena, "the source does not supply \"%s\"", column->name),
                              err);
         }
-        plan->key_nullable |= !column->not_null;
         /* A NULL would match no row, and be added again by each run. */
         plan->target.columns[column - plan->target.columns].not_null = true;
     }
     return true;
+}
+
+/* A value of one opaque type that goes into another must be written out the same by both. */
+static void watch_recasts(struct plan *plan)
+{
+    for (const struct route *route = plan->routes; route < plan->routes + plan->source->width; route++) {
+        if (!route->target || !route->target->written_as || route->source->type.kind != TYPE_OTHER ||
+            strcmp(plan->source->engine, plan->target.engine) != 0 ||
+            strcmp(route->source->declared, route->target->declared) == 0 ||
+            column_list_index(&plan->key, route->target) < plan->key.count)
+            continue;
+        struct column *column = &plan->target.columns[route->target - plan->target.columns];
+
+        column->staged_as = column->written_as;
+        column->server_rounds = true;
+    }
 }
 
 static uint64_t shape_of(const struct table *table)
@@ -221,9 +236,13 @@ bool plan_make(struct db *db, const struct payload *payload, const struct table 
     if (!plan->target.width)
         return plan_creation(db, arena, plan, err);
     plan->target_sql = sql_table(db, arena, &plan->target.name);
+    plan->row_limit = db->row_limit;
     plan->target_shape = shape_of(&plan->target);
-    return check_target(plan, err) && route_columns(db, arena, plan, err) &&
-           (plan->ddl.count || choose_key(plan, arena, err));
+    if (!check_target(plan, err) || !route_columns(db, arena, plan, err) ||
+        (!plan->ddl.count && !choose_key(plan, arena, err)))
+        return false;
+    watch_recasts(plan);
+    return true;
 }
 
 bool plan_prepare_target(struct db *db, struct arena *arena, struct plan *plan, struct error *err)
@@ -292,6 +311,25 @@ bool plan_fit_value(const struct plan *plan, size_t column, const struct value *
                          &fitted->scratch[column], err);
 }
 
+static bool check_row_size(const struct plan *plan, int64_t number, const struct value *row,
+                           const struct value *fitted, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    size_t largest = 0;
+    size_t size = 0;
+
+    for (size_t i = 0; i < plan->columns.count; i++) {
+        size += fitted[i].size;
+        largest = fitted[i].size > fitted[largest].size ? i : largest;
+    }
+    if (size <= plan->row_limit)
+        return true;
+    error_put(err, ERROR_VALUE, "column \"%s\", %s: the row has %zu bytes, and the target's server takes %zu",
+              plan->columns.items[largest]->name, plan_name_row(plan, number, row, &arena), size,
+              plan->row_limit);
+    return error_hint(err, "Raise the server's max_allowed_packet, then retry the job.");
+}
+
 bool plan_fit_row(const struct plan *plan, int64_t number, const struct value *row, struct row_space *fitted,
                   struct error *err)
 {
@@ -306,5 +344,5 @@ bool plan_fit_row(const struct plan *plan, int64_t number, const struct value *r
                       *column->declared ? column->declared : "no type", cause.message);
             return error_hint(err, "%s", cause.hint);
         }
-    return true;
+    return !plan->row_limit || check_row_size(plan, number, row, fitted->values, err);
 }

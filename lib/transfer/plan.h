@@ -23,11 +23,11 @@ struct plan {
 
     struct table target;
     const char *target_sql;
-    uint64_t target_shape;      /* changes if the table's columns do */
+    uint64_t target_shape; /* changes if the table's columns do */
+    size_t row_limit;
     struct column_list columns; /* those written */
     size_t *source_of;          /* for each of them, an index into `routes` */
     struct column_list key;     /* among them; may be empty */
-    bool key_nullable;          /* in the target; never in a batch */
     bool keyed;                 /* rows are matched by the key, or checked against it */
 };
 

@@ -42,7 +42,7 @@ static bool describe(const struct payload *payload, struct arena *arena, struct 
     struct db *db = source->db;
 
     if (payload->source.query)
-        return db->dialect->describe_query(db, arena, payload->source.query, payload->source.params,
+        return db->dialect->describe_query(db, arena, payload->source.query, source->selection.params,
                                            &source->whole, err);
     return table_describe(db, arena, &payload->source.table, &source->whole, err) &&
            (source->whole.width || no_such_table(db, &payload->source.table, arena, err));
@@ -100,7 +100,8 @@ bool source_open(struct db *db, const struct payload *payload, struct arena *are
                               .selection = {.table = &source->whole,
                                             .where = payload->source.where,
                                             .query = payload->source.query,
-                                            .params = payload->source.params}};
+                                            .params = db->dialect->has_booleans ? payload->source.spelt_params
+                                                                                : payload->source.params}};
     if (db_execute(db, db->dialect->begin_snapshot, NO_PARAMS, err) &&
         describe(payload, arena, source, err) && select_columns(&payload->source.columns, arena, source, err))
         return true;

@@ -5,7 +5,7 @@ static bool open_stage_loader(struct load *load, struct loader **loader, struct 
 {
     struct transfer *transfer = load->transfer;
 
-    return transfer->target->dialect->open_loader(transfer->target, transfer->stage_sql,
+    return transfer->target->dialect->open_loader(transfer->target, transfer->stage_sql, NULL,
                                                   &transfer->stage_columns, loader, err);
 }
 

@@ -113,7 +113,7 @@ bool stage_drop(struct transfer *transfer, const char *name, struct error *err);
 /* Drops the batch's stages up to that generation. */
 bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct error *err);
 
-/* apply.c, merge.c and direct.c: step 3. */
+/* apply.c, delete.c, merge.c and direct.c: step 3. */
 struct tally {
     int64_t inserted, updated, deleted;
 };
@@ -121,14 +121,24 @@ struct tally {
 bool apply_staged(struct transfer *transfer, struct error *err);
 /* After the claim: takes the table. */
 bool apply_open(struct transfer *transfer, struct error *err);
-/* Removes what the mode removes. */
-bool apply_delete(struct transfer *transfer, bool any_rows, struct tally *tally, struct error *err);
 /* Marks the ledger row and commits. */
 bool apply_close(struct transfer *transfer, const struct tally *tally, struct error *err);
 /* Writes the stage's rows. After `failure`, it goes row by row where it must, to find the bad ones. */
 bool merge_stage(struct transfer *transfer, const struct error *failure, struct tally *tally,
                  struct error *err);
 bool merge_matches_rows(const struct transfer *transfer);
+bool merge_indexes_stage(const struct transfer *transfer);
+
+struct deletion {
+    struct transfer *transfer;
+    struct reference *references; /* foreign keys to the target */
+    bool after_merge;             /* rows that stay may first have to stop referring to rows that go */
+};
+
+bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct error *err);
+/* Removes what the mode removes, which may be nothing. */
+bool delete_rows(const struct deletion *deletion, bool any_rows, struct tally *tally, struct error *err);
+
 bool direct_possible(const struct transfer *transfer);
 /* Fails with ERROR_DETOUR where the staged route should take over. */
 bool direct_apply(struct transfer *transfer, struct error *err);

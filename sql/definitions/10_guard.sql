@@ -7,6 +7,8 @@ RETURN CASE WHEN octet_length(given) < 64 THEN lower(given COLLATE "C") END;
 -- Notes what the claim needs to know, without judging the payload: the worker does that.
 CREATE OR REPLACE FUNCTION waybill.read_payload() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target constant text := lower(translate(NEW.payload #>> '{target,table}', '"`[]', ''));
 BEGIN
     IF getdatabaseencoding() = 'SQL_ASCII' THEN
         PERFORM convert_to(NEW.payload::text, 'UTF8');
@@ -14,10 +16,9 @@ BEGIN
     NEW.source_connection := waybill.connection_name(NEW.payload #>> '{source,connection}');
     NEW.target_connection := waybill.connection_name(NEW.payload #>> '{target,connection}');
     NEW.appends := coalesce(NEW.payload ->> 'mode', 'append') = 'append';
-    NEW.turn := md5(NEW.target_connection || '/' || lower(translate(
-        coalesce((NEW.payload #>> '{target,schema}') || '.', '') ||
-        coalesce(NEW.payload #>> '{target,table}', split_part(NEW.payload #>> '{source,table}', '.', -1)),
-        '"`[]', '')));
+    NEW.turn := md5(NEW.target_connection || '/' ||
+        split_part(coalesce(target, lower(translate(NEW.payload #>> '{source,table}', '"`[]', ''))), '.', -1));
+    NEW.turn_schema := md5(coalesce(lower(NEW.payload #>> '{target,schema}'), substring(target FROM '^([^.]*)[.]')));
     RETURN NEW;
 END $$;
 

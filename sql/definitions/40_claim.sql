@@ -7,17 +7,13 @@ RETURN array_remove(ARRAY[j.target_connection, CASE
     WHEN j.manifest IS NULL AND j.doubt_from IS NULL AND j.give_up IS NULL AND j.try_count < j.max_tries
     THEN j.source_connection END], NULL);
 
--- Whether a job that has not started must wait for another.
-CREATE OR REPLACE FUNCTION waybill.must_wait(j waybill.job) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF j.serial_key IS NOT NULL AND EXISTS (
-        SELECT FROM waybill.job o WHERE o.serial_key = j.serial_key AND o.finished_at IS NULL
-        AND (o.id < j.id OR o.started_at IS NOT NULL)) THEN
-        RETURN true;
-    END IF;
-    RETURN j.after IS NOT NULL AND EXISTS (SELECT FROM waybill.job o WHERE o.id = ANY (j.after) AND o.status <> 'done');
-END $$;
+-- The job that holds a serial key, or is next in line for it.
+CREATE OR REPLACE FUNCTION waybill.serial_head(key text) RETURNS bigint
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(
+        (SELECT min(id) FROM waybill.job WHERE serial_key = key AND started_at IS NOT NULL AND finished_at IS NULL),
+        (SELECT min(id) FROM waybill.job WHERE serial_key = key AND finished_at IS NULL))
+$$;
 
 -- Why a job's `after` can never be met, or NULL.
 CREATE OR REPLACE FUNCTION waybill.unmet(j waybill.job) RETURNS text
@@ -70,23 +66,46 @@ BEGIN
                   WHERE settings -> 'roles' ? rolname AND pg_has_role(enqueuer, oid, 'MEMBER')));
 END $$;
 
--- Opens the jobs of one priority, in order. Those of no priority are the ones in doubt, which come first.
-CREATE OR REPLACE FUNCTION waybill.open_candidates(level integer, held text[]) RETURNS refcursor
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+-- Whether the jobs in `after` are done. Abandons the job if they never will be.
+CREATE OR REPLACE FUNCTION waybill.may_follow(j waybill.job) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    unmet constant text := waybill.unmet(j);
+BEGIN
+    IF unmet IS NULL THEN
+        RETURN NOT EXISTS (SELECT FROM waybill.job WHERE id = ANY (j.after) AND status <> 'done');
+    END IF;
+    UPDATE waybill.job SET status = 'abandoned', abandon_reason = 'dependency abandoned', last_error = unmet
+    WHERE id = (SELECT id FROM waybill.job WHERE id = j.id AND status = 'ready' FOR UPDATE SKIP LOCKED);
+    RETURN false;
+END $$;
+
+-- The next due job after `previous`: first those in doubt, which have no `level`, then those of one priority.
+-- `closed` holds, as keys, the tables that an earlier job waits for, and the serial keys with their heads.
+CREATE OR REPLACE FUNCTION waybill.next_candidate(level integer, previous waybill.job, held text[], closed jsonb)
+RETURNS waybill.job LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
-    candidates refcursor;
+    from_time constant timestamptz := coalesce(previous.run_at, '-infinity');
+    from_id constant bigint := coalesce(previous.id, 0);
+    turns constant jsonb := closed -> 'turns';
+    heads constant jsonb := closed -> 'heads';
+    candidate waybill.job;
 BEGIN
     IF level IS NULL THEN
-        OPEN candidates NO SCROLL FOR SELECT * FROM waybill.job j
-        WHERE status = 'failed' AND run_at <= now() AND doubt_from IS NOT NULL AND NOT waybill.needs(j) && held
-        ORDER BY run_at;
+        SELECT * INTO candidate FROM waybill.job j
+        WHERE status = 'failed' AND (run_at, id) > (from_time, from_id) AND run_at <= now()
+          AND doubt_from IS NOT NULL AND NOT waybill.needs(j) && held
+        ORDER BY run_at, id LIMIT 1;
     ELSE
-        OPEN candidates NO SCROLL FOR SELECT * FROM waybill.job j
-        WHERE status = 'ready' AND priority = level AND run_at <= now() AND NOT waybill.needs(j) && held
-        ORDER BY priority, run_at, id;
+        SELECT * INTO candidate FROM waybill.job j
+        WHERE status = 'ready' AND priority = level AND (run_at, id) > (from_time, from_id) AND run_at <= now()
+          AND (started_at IS NOT NULL OR (
+               (turns ? (turn || coalesce(turn_schema, '')) OR (heads -> serial_key)::bigint <> id) IS NOT TRUE))
+          AND (held = '{}' OR NOT waybill.needs(j) && held)
+        ORDER BY priority, run_at, id LIMIT 1;
     END IF;
-    RETURN candidates;
+    RETURN candidate;
 END $$;
 
 -- Claims up to `wanted` jobs. Connections in `held` are not to be used now; those in `untried` by one job only.
@@ -94,14 +113,13 @@ CREATE OR REPLACE FUNCTION waybill.claim(settings jsonb, wanted integer, held te
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     claimed jsonb := '[]';
+    closed jsonb := '{"turns": {}, "heads": {}}';
     foreign_stores text[];
-    awaited text[] := '{}'; -- tables that an earlier job is waiting for
-    candidates refcursor;
     level integer;
     j waybill.job;
+    head bigint;
     probes text[];
     attempt jsonb;
-    unmet text;
 BEGIN
     IF wanted = 0 OR NOT EXISTS (SELECT FROM waybill.daemon WHERE name = settings ->> 'name') THEN
         RETURN claimed;
@@ -116,48 +134,45 @@ BEGIN
     INTO held, untried FROM waybill.outage;
     foreign_stores := ARRAY(SELECT spool_store FROM waybill.daemon WHERE spool_store <> settings ->> 'spool_store');
 
-    <<levels>>
-    LOOP
-        candidates := waybill.open_candidates(level, held);
-        LOOP
-            FETCH candidates INTO j;
+    WHILE jsonb_array_length(claimed) < wanted LOOP
+        j := waybill.next_candidate(level, j, held, closed);
+        IF j.id IS NULL THEN
+            -- One priority at a time, so that jobs which are not yet due are never read.
+            SELECT priority INTO level FROM waybill.job
+            WHERE status = 'ready' AND priority > coalesce(level, -2147483649) ORDER BY priority LIMIT 1;
             EXIT WHEN NOT FOUND;
-            -- A retry belongs with the daemon that has its rows, as long as that one lives.
-            CONTINUE WHEN waybill.needs(j) && held OR j.spool_store = ANY (foreign_stores);
-            IF j.started_at IS NULL THEN
-                CONTINUE WHEN j.turn = ANY (awaited);
-                IF j.after IS NOT NULL THEN
-                    unmet := waybill.unmet(j);
-                    UPDATE waybill.job SET status = 'abandoned', abandon_reason = 'dependency abandoned', last_error = unmet
-                    WHERE id = (SELECT id FROM waybill.job WHERE id = j.id AND status = 'ready' AND unmet IS NOT NULL
-                                FOR UPDATE SKIP LOCKED);
-                    CONTINUE WHEN unmet IS NOT NULL;
-                END IF;
-                CONTINUE WHEN (j.serial_key IS NOT NULL OR j.after IS NOT NULL) AND waybill.must_wait(j);
-                IF EXISTS (SELECT FROM waybill.job o WHERE o.turn = j.turn AND o.appends <= (NOT j.appends)
-                           AND o.started_at IS NOT NULL AND o.finished_at IS NULL) THEN
-                    awaited := awaited || j.turn;
+            CONTINUE;
+        END IF;
+        -- A retry belongs with the daemon that has its rows, as long as that one lives.
+        CONTINUE WHEN j.spool_store = ANY (foreign_stores);
+
+        IF j.started_at IS NULL THEN
+            IF j.serial_key IS NOT NULL THEN
+                head := waybill.serial_head(j.serial_key);
+                IF head <> j.id THEN
+                    closed := jsonb_set(closed, ARRAY['heads', j.serial_key], to_jsonb(head));
                     CONTINUE;
                 END IF;
             END IF;
-
-            probes := ARRAY(SELECT unnest(waybill.needs(j)) INTERSECT SELECT unnest(untried));
-            attempt := waybill.start_attempt(j.id, settings, probes);
-            CONTINUE WHEN attempt IS NULL;
-            claimed := claimed || attempt;
-            IF probes <> '{}' THEN
-                held := held || probes;
-                UPDATE waybill.outage SET probe_at = now() + (settings ->> 'retry_delay')::interval
-                WHERE connection = ANY (ARRAY(SELECT connection FROM waybill.outage WHERE connection = ANY (probes)
-                                              FOR UPDATE SKIP LOCKED));
+            CONTINUE WHEN j.after IS NOT NULL AND NOT waybill.may_follow(j);
+            IF EXISTS (SELECT FROM waybill.job o
+                       WHERE o.turn = j.turn AND o.appends <= (NOT j.appends) AND (o.turn_schema <> j.turn_schema) IS NOT TRUE
+                         AND o.started_at IS NOT NULL AND o.finished_at IS NULL) THEN
+                closed := jsonb_set(closed, ARRAY['turns', j.turn || coalesce(j.turn_schema, '')], 'true');
+                CONTINUE;
             END IF;
-            EXIT levels WHEN jsonb_array_length(claimed) = wanted;
-        END LOOP;
-        CLOSE candidates;
-        -- One priority at a time, so that jobs which are not yet due are never read.
-        SELECT priority INTO level FROM waybill.job
-        WHERE status = 'ready' AND priority > coalesce(level, -2147483649) ORDER BY priority LIMIT 1;
-        EXIT WHEN NOT FOUND;
+        END IF;
+
+        probes := ARRAY(SELECT unnest(waybill.needs(j)) INTERSECT SELECT unnest(untried));
+        attempt := waybill.start_attempt(j.id, settings, probes);
+        CONTINUE WHEN attempt IS NULL;
+        claimed := claimed || attempt;
+        IF probes <> '{}' THEN
+            held := held || probes;
+            UPDATE waybill.outage SET probe_at = now() + (settings ->> 'retry_delay')::interval
+            WHERE connection = ANY (ARRAY(SELECT connection FROM waybill.outage WHERE connection = ANY (probes)
+                                          FOR UPDATE SKIP LOCKED));
+        END IF;
     END LOOP;
     RETURN claimed;
 END $$;
@@ -189,6 +204,6 @@ BEGIN
         claimed := claimed || coalesce(waybill.claim_sweep(settings), '[]');
     END IF;
     RETURN jsonb_build_object('answers', answers, 'claimed', claimed, 'next_due_ms', ceil(1000 * extract(epoch FROM least(
-        (SELECT min(run_at) FROM waybill.job WHERE status = 'failed' AND run_at > now()),
-        (SELECT min(probe_at) FROM waybill.outage WHERE probe_at > now())) - now()))::bigint);
+        (SELECT min(run_at) FROM waybill.job WHERE status = 'failed' AND run_at > now() AND isfinite(run_at)),
+        (SELECT min(probe_at) FROM waybill.outage WHERE probe_at > now() AND isfinite(probe_at))) - now()))::bigint);
 END $$;

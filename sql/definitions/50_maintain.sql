@@ -76,11 +76,11 @@ BEGIN
     PERFORM waybill.keep_lease(settings);
     PERFORM waybill.note_progress(me, report) FROM jsonb_array_elements(running) report;
 
-    -- Claimed, but the reply never arrived.
+    -- Either the claim's reply never arrived, or the queue has forgotten the report. Only the target can say.
     FOR j IN SELECT * FROM waybill.job o WHERE status = 'working' AND worker_id = me.name
              AND NOT EXISTS (SELECT FROM jsonb_array_elements(running) report WHERE waybill.is_owned(o, me.name, report))
              FOR UPDATE SKIP LOCKED LOOP
-        PERFORM waybill.end_attempt(j, '{"verdict": "failed", "knowledge": "harmless", "free": true, "at_once": true}', '0');
+        PERFORM waybill.end_attempt(j, '{"verdict": "failed", "free": true, "at_once": true}', '0');
     END LOOP;
 
     DELETE FROM waybill.job WHERE id = ANY (ARRAY(

@@ -50,7 +50,8 @@ CREATE TABLE waybill.job (
     -- Read from the payload, for the claim.
     source_connection text,
     target_connection text,
-    turn text, -- stands for the target table
+    turn text, -- stands for the target's connection and table
+    turn_schema text, -- NULL, if the payload names none, may be any schema
     appends boolean NOT NULL DEFAULT false,
 
     CONSTRAINT abandoned_has_reason_and_date CHECK (
@@ -62,11 +63,13 @@ CREATE TABLE waybill.job (
 CREATE UNIQUE INDEX job_batch ON waybill.job (batch_id);
 CREATE UNIQUE INDEX job_dedupe ON waybill.job (dedupe_key);
 CREATE INDEX job_ready ON waybill.job (priority, run_at, id) WHERE status = 'ready';
-CREATE INDEX job_failed ON waybill.job (run_at) WHERE status = 'failed';
+CREATE INDEX job_failed ON waybill.job (run_at, id) WHERE status = 'failed';
 CREATE INDEX job_working ON waybill.job (worker_id) WHERE status = 'working';
 CREATE INDEX job_finished ON waybill.job (finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX job_turn ON waybill.job (turn, appends) WHERE started_at IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX job_serial ON waybill.job (serial_key, id) WHERE serial_key IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX job_serial_holder ON waybill.job (serial_key, id)
+    WHERE serial_key IS NOT NULL AND started_at IS NOT NULL AND finished_at IS NULL;
 
 -- One row for each attempt that did not succeed.
 CREATE TABLE waybill.failure (

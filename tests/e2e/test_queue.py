@@ -124,6 +124,44 @@ def test_jobs_run_by_priority_then_time_and_not_early(waybill, log):
     assert waybill.queue.value("SELECT claimed_at >= run_at FROM waybill.job WHERE id = %s", [job.id])
 
 
+def test_infinite_run_at_holds_up_nothing(waybill, log):
+    waybill.migrate()
+    waybill.queue.run("UPDATE waybill.job SET run_at = 'infinity' WHERE id = %s", [job_in(waybill, "failed")])
+
+    waybill.transfer(mark(1), run_at="-infinity")
+    waybill.transfer(mark(2))
+
+
+def test_jobs_on_one_table_take_turns_unless_both_append(waybill, log):
+    log.run("CREATE SCHEMA other; CREATE TABLE other.log (n integer)")
+    waybill.start(workers=4)
+    slow = waybill.submit(payload("SELECT 1 AS n FROM pg_sleep(1)", "public.log", mode="replace"))
+    waybill.await_job(slow, lambda job: job.status == "working")
+
+    later = waybill.submit(payload("SELECT 2 AS n", '"log"'))
+    waybill.transfer(payload("SELECT 3 AS n", "other.log", mode="replace"))
+
+    waybill.done(later)
+    assert log.numbers() == [1, 2]
+
+
+@pytest.mark.parametrize("blocked_by", ["serial_key", "turn"])
+def test_a_long_blocked_backlog_holds_up_no_other_job(waybill, log, blocked_by):
+    waybill.migrate()
+    waybill.queue.run(
+        "INSERT INTO waybill.job (payload, serial_key) SELECT %s, %s FROM generate_series(1, 50000)",
+        [
+            json.dumps(payload("SELECT 1 AS n FROM pg_sleep(600)", "busy", mode="replace")),
+            "one" if blocked_by == "serial_key" else None,
+        ],
+    )
+
+    for number in range(5):
+        waybill.transfer(mark(number))
+
+    assert waybill.queue.count("waybill.job WHERE status = 'working'") == 1
+
+
 def test_insert_notifies_and_polling_covers_for_it(waybill, log):
     waybill.start()
     waybill.queue.run("LISTEN waybill")

@@ -24,7 +24,8 @@ measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizers' own memo
 def test_memory_stays_flat(waybill, pair, source, target, key):
     src, dst = pair(source, target)
     src.run(
-        f"CREATE TABLE big (n integer {key}, note text); INSERT INTO big SELECT n, '{'x' * 500}' FROM {src.series(300000)}"
+        f"CREATE TABLE big (n integer {key}, note text);"
+        f"INSERT INTO big SELECT n, '{'x' * 500}' FROM {src.series(300000)}"
     )
 
     waybill.transfer(payload("big"))
@@ -65,6 +66,24 @@ def test_one_large_value_among_small_ones(waybill, pair, source, target):
         == hashlib.md5(body.encode()).digest()
     )
     assert SANITIZED or waybill.daemons[0].peak_mib() < 64 + 6 * 30
+
+
+@pytest.mark.parametrize("target", ["postgresql", "mariadb", "sqlite"])
+@pytest.mark.parametrize("index", [", PRIMARY KEY (code, n)", ""])
+def test_matching_many_rows_with_and_without_an_index(waybill, pair, target, index):
+    """A plan that is quadratic would not end."""
+    _, dst = pair("postgresql", target)
+    dst.run(f"CREATE TABLE big (code {'varchar(40)' if index else 'text'}, n integer, qty integer{index})")
+    query = "SELECT md5(n::text) AS code, n, {} AS qty FROM generate_series({}, {}) n"
+    key = {} if index else {"key": ["code", "n"]}
+    waybill.transfer(payload(query.format(1, 1, 100000), "big"))
+
+    upsert = waybill.transfer(payload(query.format("(n > 2000)::int", 1001, 101000), "big", mode="upsert", **key))
+    mirror = waybill.transfer(payload(query.format(1, 501, 101000), "big", mode="mirror", **key))
+
+    assert [upsert.result[count] for count in ("inserted", "updated", "deleted")] == [1000, 1000, 0]
+    assert [mirror.result[count] for count in ("inserted", "updated", "deleted")] == [0, 1000, 500]
+    assert dst.run("SELECT count(*), sum(qty) FROM big") == [(100500, 100500)]
 
 
 @measures_memory

@@ -185,7 +185,8 @@ def test_slow_query_and_lock_waits_are_left_alone(waybill, books, engine):
 def test_source_cut_halfway_is_never_a_short_success(waybill, pair, relay, source, key, route):
     src, dst = pair(source, "postgresql")
     src.run(
-        f"CREATE TABLE big (n integer {key}, note text); INSERT INTO big SELECT n, '{'x' * 50}' FROM {src.series(100000)}"
+        f"CREATE TABLE big (n integer {key}, note text);"
+        f"INSERT INTO big SELECT n, '{'x' * 50}' FROM {src.series(100000)}"
     )
     link = relay(src)
     waybill.start()

@@ -179,6 +179,27 @@ def test_queue_restarts_under_running_jobs(waybill, books, database, cleanup):
     waybill.close()
 
 
+def test_queue_forgets_a_report(waybill, books, relay):
+    books = books("postgresql")
+    link = relay(books.target)
+    waybill.start()
+    number = books.post()
+    books.settle(number)
+    link.down = True
+    link.cut_all()
+
+    waybill.queue.run(
+        "ALTER TABLE waybill.job DISABLE TRIGGER guard_update;"
+        "UPDATE waybill.job SET status = 'working', doubt_from = 1, finished_at = NULL;"
+        "ALTER TABLE waybill.job ENABLE TRIGGER guard_update"
+    )
+
+    assert waybill.await_job(number, lambda job: job.status == "failed").outcome == "unresolved"
+    waybill.queue.run("SELECT waybill.abandon(%s)", [number])
+    link.down = False
+    books.settle(number)
+
+
 def test_queue_fails_over_and_forgets_its_last_commits(waybill, books, database, relay, cleanup):
     primary = cleanup.enter_context(Postgres())
     waybill.queue = queue = database("postgresql", server=primary)

@@ -5,7 +5,8 @@ from .util import until
 
 TRIGGERS = {
     "postgresql": """CREATE FUNCTION post() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-                         UPDATE balance SET total = total + coalesce((SELECT sum(n) FROM fresh), 0); RETURN NULL; END $$;
+                         UPDATE balance SET total = total + coalesce((SELECT sum(n) FROM fresh), 0);
+                         RETURN NULL; END $$;
                      CREATE TRIGGER post AFTER INSERT ON entry REFERENCING NEW TABLE fresh EXECUTE FUNCTION post()""",
     "mariadb": "CREATE TRIGGER post AFTER INSERT ON entry FOR EACH ROW UPDATE balance SET total = total + NEW.n",
     "sqlite": "CREATE TRIGGER post AFTER INSERT ON entry BEGIN UPDATE balance SET total = total + NEW.n; END",

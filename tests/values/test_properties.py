@@ -270,7 +270,8 @@ def test_each_value_is_equal_or_refused(waybill, pair, source, target):
             if database is src or existing:
                 key = "PRIMARY KEY" if rng.random() < 0.5 else ""
                 database.run(
-                    f"CREATE TABLE t (id integer {key}, {', '.join(f'{name} {kind}' for name, (_, kind) in schema.items())})"
+                    f"CREATE TABLE t (id integer {key},"
+                    f" {', '.join(f'{name} {kind}' for name, (_, kind) in schema.items())})"
                 )
         src.run("BEGIN" if source == "sqlite" else "SELECT 1")
         for name, (family, _) in columns.items():

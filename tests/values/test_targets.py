@@ -61,7 +61,8 @@ def test_upsert_never_reaches_a_row_through_another_unique_key(waybill, pair, ta
     _, dst = pair("sqlite", target)
     replace = " ON CONFLICT REPLACE" * (target == "sqlite")
     dst.run(
-        f"CREATE TABLE t (id integer PRIMARY KEY, mail varchar(9), n integer, CONSTRAINT one_each UNIQUE (mail){replace});"
+        f"CREATE TABLE t (id integer PRIMARY KEY, mail varchar(9), n integer,"
+        f" CONSTRAINT one_each UNIQUE (mail){replace});"
         "INSERT INTO t VALUES (1, 'a', 0)"
     )
 
@@ -83,7 +84,8 @@ def test_upsert_writes_what_differs_only_in_case_or_scale(waybill, pair, target)
         target, ("text", "numeric")
     )
     dst.run(
-        f"CREATE TABLE t (id integer PRIMARY KEY, name {text}, n {number}); INSERT INTO t VALUES (1, 'a', '1.0'), (2, 'b', '1.0')"
+        f"CREATE TABLE t (id integer PRIMARY KEY, name {text}, n {number});"
+        "INSERT INTO t VALUES (1, 'a', '1.0'), (2, 'b', '1.0')"
     )
 
     waybill.transfer(
@@ -104,16 +106,19 @@ def test_what_only_the_server_can_refuse_is_traced_to_its_row(waybill, pair, tar
         "foreign key": ", CONSTRAINT not_13 FOREIGN KEY (qty) REFERENCES lucky (n)",
     }[kind]
     dst.run(
-        f"CREATE TABLE lucky (n integer PRIMARY KEY); INSERT INTO lucky VALUES (1); CREATE TABLE t (id integer PRIMARY KEY, qty integer{rule})"
+        "CREATE TABLE lucky (n integer PRIMARY KEY); INSERT INTO lucky VALUES (1);"
+        f"CREATE TABLE t (id integer PRIMARY KEY, qty integer{rule})"
     )
     if kind == "trigger":
         dst.run(
             {
-                "postgresql": "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not_13'; END $$;"
+                "postgresql": "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql"
+                " AS $$ BEGIN RAISE 'not_13'; END $$;"
                 "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.qty = 13) EXECUTE FUNCTION veto()",
                 "mariadb": "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW IF NEW.qty = 13 THEN"
                 " SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_13'; END IF",
-                "sqlite": "CREATE TRIGGER veto BEFORE INSERT ON t WHEN NEW.qty = 13 BEGIN SELECT RAISE(ABORT, 'not_13'); END",
+                "sqlite": "CREATE TRIGGER veto BEFORE INSERT ON t WHEN NEW.qty = 13"
+                " BEGIN SELECT RAISE(ABORT, 'not_13'); END",
             }[dst.engine]
         )
     query = f"SELECT n + 10000 AS id, CASE WHEN n IN (4321, 4400) THEN 13 ELSE 1 END AS qty FROM {src.series(5000)}"
@@ -147,6 +152,123 @@ def test_rows_that_refer_to_later_rows_are_not_taken_for_bad(waybill, pair, targ
     assert waybill.transfer(payload(query, "t", max_rejects=1)).result["rejected"] == 1
 
     assert dst.count("t") == 39
+
+
+@every_target
+@pytest.mark.parametrize("action", ["NO ACTION", "CASCADE"])
+def test_table_that_refers_to_itself(waybill, pair, target, action):
+    _, dst = pair("sqlite", target)
+    dst.extra = ";FKSupport=1"
+    dst.run(
+        "CREATE TABLE t (id integer PRIMARY KEY, boss integer, qty integer NOT NULL, note text,"
+        f" FOREIGN KEY (boss) REFERENCES t (id) ON DELETE {action})"
+    )
+    rows = "SELECT column1 AS id, column2 AS boss, column3 AS qty FROM (VALUES {})".format
+    for _ in range(2):
+        waybill.transfer(payload(rows("(1, NULL, 0), (2, 1, 0), (3, 2, 0), (4, 3, 0)"), "t", mode="replace"))
+    dst.run("UPDATE t SET note = 'kept'")
+
+    waybill.transfer(payload(rows("(1, NULL, 0), (3, 1, 0), (4, 3, NULL)"), "t", mode="mirror", max_rejects=1))
+    job = waybill.first_attempt(payload(rows("(1, NULL, 0), (4, 1, NULL)"), "t", mode="mirror", max_rejects=1))
+
+    assert job.status == "abandoned" and "upsert" in job.last_error
+    assert dst.run("SELECT id, boss, note FROM t ORDER BY id") == [(1, None, "kept"), (3, 1, "kept"), (4, 3, "kept")]
+
+
+@pytest.mark.parametrize(
+    "target, child",
+    [
+        ("part", "child (id integer REFERENCES whole ON DELETE CASCADE)"),
+        ("whole", "child (id integer REFERENCES part ON DELETE CASCADE)"),
+        ("plain", "child () INHERITS (plain)"),
+    ],
+)
+def test_replace_never_reaches_through_partitions_or_inheritance(waybill, pair, target, child):
+    _, dst = pair("sqlite", "postgresql")
+    dst.run(
+        "CREATE TABLE whole (id integer PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE plain (id integer);"
+        "CREATE TABLE part PARTITION OF whole DEFAULT; INSERT INTO whole VALUES (1);"
+        f"CREATE TABLE {child}; INSERT INTO child VALUES (1)"
+    )
+
+    waybill.refuse(payload("SELECT 2 AS id", target, mode="replace"), "unsuitable target", '"child"')
+
+    assert dst.count("child") == 1
+
+
+@pytest.mark.parametrize("engine", SERVER_ENGINES)
+def test_quoted_name_matches_only_itself(waybill, pair, engine):
+    src, dst = pair(engine, engine)
+    src.run('CREATE TABLE "Orders" (n integer); INSERT INTO "Orders" VALUES (1)')
+    dst.run("CREATE TABLE orders (n integer); INSERT INTO orders VALUES (2)")
+
+    waybill.transfer(payload('"Orders"', mode="replace"))
+
+    assert dst.run('SELECT a.n, b.n FROM "Orders" a, orders b') == [(1, 2)]
+
+
+def test_key_that_would_set_itself(waybill, pair):
+    _, dst = pair("sqlite", "mariadb")
+    dst.run("CREATE TABLE t (id integer, at timestamp ON UPDATE current_timestamp, n integer, PRIMARY KEY (id, at))")
+
+    for n in (1, 2):
+        waybill.transfer(payload(f"SELECT 1 AS id, '2020-01-01 00:00:00' AS at, {n} AS n", "t", mode="upsert"))
+
+    assert dst.client("SELECT * FROM t") == [["1", "2020-01-01 00:00:00", "2"]]
+
+
+def test_identity_beside_another_key(waybill, pair):
+    _, dst = pair("sqlite", "postgresql")
+    dst.run("CREATE TABLE t (id integer GENERATED ALWAYS AS IDENTITY, mail text, n integer)")
+    job = "SELECT {} AS id, 'a' AS mail, {} AS n".format
+
+    for n in (1, 2):
+        waybill.transfer(payload(job(7, n), "t", mode="upsert", key="mail"))
+    waybill.refuse(payload(job(8, 3), "t", mode="upsert", key="mail"), "constraint violated", '"id"', "row 1")
+
+    assert dst.run("TABLE t") == [(7, "a", 2)]
+
+
+def test_sqlite_column_and_trigger_keep_their_own_rules(waybill, pair):
+    _, dst = pair("postgresql", "sqlite")
+    dst.run(
+        "CREATE TABLE t (k TEXT COLLATE NOCASE); CREATE TABLE seen (once UNIQUE);"
+        "CREATE TRIGGER note AFTER INSERT ON t BEGIN INSERT OR IGNORE INTO seen VALUES (1); END"
+    )
+    twins = "SELECT unnest('{pear,PEAR}'::text[]) AS k"
+
+    waybill.refuse(payload(twins, "t", mode="upsert", key="k"), "duplicate key", "row 2")
+    waybill.transfer(payload(twins, "t"))
+
+    assert (dst.count("t"), dst.count("seen")) == (2, 1)
+
+
+def test_row_larger_than_the_servers_packet(waybill, pair, cleanup):
+    _, dst = pair("postgresql", "mariadb")
+    cleanup.callback(dst.run, f"SET GLOBAL max_allowed_packet = {dst.value('SELECT @@max_allowed_packet')}")
+    dst.run("SET GLOBAL max_allowed_packet = 2097152")
+    job = "SELECT repeat('x', {}) AS body".format
+
+    waybill.refuse(payload(job(2100000), "t"), "value refused", 'column "body", row 1', "max_allowed_packet")
+    waybill.transfer(payload(job(2060000), "t"))
+
+    assert dst.run("SELECT length(body) FROM t") == [(2060000,)]
+
+
+@pytest.mark.parametrize("driver", ENGINES[:2])
+@pytest.mark.parametrize("route", ["auto", "staged"])
+def test_counts_and_sequences_of_an_unusual_table(waybill, pair, driver, route):
+    _, dst = pair(driver, driver)
+    dst.run(
+        "CREATE SEQUENCE shared; CREATE TABLE t (id integer DEFAULT nextval('shared'));"
+        "CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;"
+        "CREATE TRIGGER skip BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.id = 5) EXECUTE FUNCTION skip()"
+    )
+    query = f"SELECT unnest('{{5,900}}'::int[]) AS id WHERE 'true' = {'$1' if driver == 'postgresql' else '?'}; -- both"
+
+    assert waybill.transfer(payload({"query": query, "params": [True]}, "t", route=route)).result["inserted"] == 1
+
+    assert dst.value("SELECT nextval('shared')") == 901
 
 
 @pytest.mark.parametrize("driver", ENGINES[:2])
@@ -193,7 +315,8 @@ def test_readers_see_the_old_rows_until_a_replace_commits(waybill, pair, injecto
     src, dst = pair("postgresql", target)
     src.run("CREATE TABLE t AS SELECT n AS id, nullif(n, 4321) AS qty FROM generate_series(1, 5000) n")
     dst.run(
-        f"CREATE TABLE t (id integer PRIMARY KEY, qty integer NOT NULL); INSERT INTO t SELECT n, 0 FROM {dst.series(40)}"
+        "CREATE TABLE t (id integer PRIMARY KEY, qty integer NOT NULL);"
+        f"INSERT INTO t SELECT n, 0 FROM {dst.series(40)}"
     )
     waybill.refuse(payload("t", mode="replace", route=route), "value refused", 'column "qty", row 4321')
     src.run("DELETE FROM t WHERE qty IS NULL")
@@ -245,7 +368,8 @@ def test_replace_never_cascades(waybill, pair, target, action, reason):
     dst.extra = ";FKSupport=1"
     dst.run(
         "CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1);"
-        f"CREATE TABLE child (t integer, FOREIGN KEY (t) REFERENCES t (id) ON DELETE {action}); INSERT INTO child VALUES (1)"
+        f"CREATE TABLE child (t integer, FOREIGN KEY (t) REFERENCES t (id) ON DELETE {action});"
+        "INSERT INTO child VALUES (1)"
     )
 
     for mode in ("replace", "mirror"):
@@ -318,7 +442,8 @@ def test_any_name_works(waybill, pair, source, target):
     quoted = ['"' + name.replace('"', '""') + '"' for name in names]
     table = '"odd ""table"".?"'
     src.run(
-        f"CREATE TABLE {table} ({', '.join(name + ' integer' for name in quoted)}, PRIMARY KEY ({quoted[2]}, {quoted[6]}))"
+        f"CREATE TABLE {table} ({', '.join(name + ' integer' for name in quoted)},"
+        f" PRIMARY KEY ({quoted[2]}, {quoted[6]}))"
     )
     src.run(f"INSERT INTO {table} VALUES {tuple(range(len(names)))}")
 
@@ -381,7 +506,8 @@ def test_schemas_partitions_and_row_security(waybill, pair, driver):
     src.run("CREATE SCHEMA sales; CREATE TABLE sales.t AS SELECT n FROM generate_series(1, 4) n")
     dst.run(
         """CREATE SCHEMA "Hub"; CREATE TABLE parted (n integer PRIMARY KEY) PARTITION BY RANGE (n);
-               CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (3); CREATE TABLE high PARTITION OF parted DEFAULT;
+               CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (3);
+               CREATE TABLE high PARTITION OF parted DEFAULT;
                CREATE TABLE guarded (n integer); CREATE POLICY open ON guarded USING (true);
                ALTER TABLE guarded ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"""
     )

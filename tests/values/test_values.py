@@ -130,6 +130,7 @@ EXACT = [
     ),
     (PG, "json", ["""'{"a":1, "a":2}'"""], MY, None, "v", ['{"a":1, "a":2}']),
     (MY, "json", ["""'{"n": 12345678901234567890.10}'"""], PG, "jsonb", "v", ['{"n": 12345678901234567890.10}']),
+    (PG, "integer[]", ["'{1,NULL}'"], PG, "bigint[]", "v", ["{1,NULL}"]),
     (PG, "inet", ["'10.0.0.1'"], LITE, None, "v", ["10.0.0.1"]),
     (LITE, "INTEGER", ["'n/a'", "2.75", "x'00'"], LITE, None, "quote(v)", ["'n/a'", "2.75", "X'00'"]),
     (LITE, "", ["1", "'1'", "1.0"], LITE, None, "quote(v)", ["1", "'1'", "1.0"]),
@@ -181,6 +182,12 @@ REFUSED = [
     (MY, "text", ["'{}'", """'{"a": 1, "a": 2}'"""], PG, "jsonb", "repeated key"),
     (MY, "text", ["'{}'", "'{'"], PG, "json", "json"),
     (PG, "numeric[]", ["'{1.5}'", "'{1.55}'"], PG, "numeric(4,1)[]", "round"),
+    (PG, "float8[]", ["'{0.5}'", "'{0.123456789012}'"], PG, "real[]", "round"),
+    (PG, "timestamp[]", ["'{}'", "'{2027-01-02 10:00}'"], PG, "date[]", "round"),
+    (MY, "text CHARACTER SET cp1251", ["'?'", "x'98'"], PG, "text", "Unicode"),
+    (MY, "varchar(9) CHARACTER SET sjis", ["'日本?'", "x'F040'"], LITE, "BLOB", "Unicode"),
+    (PG, "text", ["'?'", "'2'"], MY, "enum('yes', 'no', '?')", "label"),
+    (PG, "numeric", ["3", "10"], PG, "bit(2)", "no room"),
     (PG, "interval", ["'1 s'", "'1.5 s'"], PG, "interval(0)", "round"),
     (LITE, "TEXT", ["'10.0.0.1'", "'nonsense'"], PG, "inet", "inet"),
     (PG, "integer", ["1", "NULL"], MY, "integer NOT NULL DEFAULT 0", "NULL"),
@@ -263,8 +270,9 @@ def test_types_with_no_counterpart_load_back(waybill, database, driver, stop):
     stops[0].run(
         PG_ONLY
         + r"""; INSERT INTO odd VALUES ('[0:1]={1,NULL}', '{"a\"b","NULL",NULL}',
-        '[2027-01-01 00:00+02,infinity)', 'fat:2 cat:3A', '-1 year 2 days -00:00:00.000001', '10:00+05:45', '(0.1,1e300)',
-        '10.0.0.0/8', 'a<b/>', 'sad', 1.50, '(,)', '010', '{0.30000000000000004}', '{"a": 1.10}', 4294967295, -0.01, 'x')"""
+        '[2027-01-01 00:00+02,infinity)', 'fat:2 cat:3A', '-1 year 2 days -00:00:00.000001',
+        '10:00+05:45', '(0.1,1e300)', '10.0.0.0/8', 'a<b/>', 'sad', 1.50, '(,)', '010',
+        '{0.30000000000000004}', '{"a": 1.10}', 4294967295, -0.01, 'x')"""
     )
     stops[2].run(PG_ONLY)
 

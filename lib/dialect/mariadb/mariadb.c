@@ -2,6 +2,7 @@
 #include "dialect/mariadb/mariadb.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "db/insert.h"
@@ -92,7 +93,7 @@ static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *e
         " character_set_results = utf8mb4, sql_select_limit = 18446744073709551615, sql_safe_updates = 0,"
         " sql_big_selects = 1, unique_checks = 1, foreign_key_checks = 1, completion_type = 'NO_CHAIN',"
         " " PATIENT_LOCK_WAITS ", max_sort_length = 16384"
-        " /*M! , join_cache_level = 4, idle_transaction_timeout = %" PRId64 " */",
+        " /*M! , idle_transaction_timeout = %" PRId64 " */",
         db->access == ACCESS_READ ? reading_mode : writing_mode, idle_limit_seconds(net_timeout_ms));
     struct rows version;
     /* Writing at READ COMMITTED takes no gap locks, which would make batches deadlock in the ledger. */
@@ -101,9 +102,12 @@ static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *e
                                 : "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
     if (!db_execute(db, settings, NO_PARAMS, err) || !db_execute(db, isolation, NO_PARAMS, err) ||
-        !db_select(db, &arena, "SELECT version() LIKE '%MariaDB%'", NO_PARAMS, &version, err))
+        !db_select(db, &arena, "SELECT version() LIKE '%MariaDB%', @@max_allowed_packet", NO_PARAMS, &version,
+                   err))
         return false;
     db->flavour = rows_integer(&version, 0, 0) ? FLAVOUR_MARIADB : FLAVOUR_MYSQL;
+    /* The server hangs up on a larger statement, without saying why. */
+    db->row_limit = (size_t)rows_integer(&version, 0, 1) / 64 * 63;
     return true;
 }
 
@@ -144,15 +148,15 @@ static const char *hold_table(struct arena *arena, const char *table)
     return arena_printf(arena, "SELECT 1 FROM %s LIMIT 0", table);
 }
 
-static bool open_loader(struct db *db, const char *table, const struct column_list *columns,
-                        struct loader **loader, struct error *err)
+static bool open_loader(struct db *db, const char *table, const char *on_conflict,
+                        const struct column_list *columns, struct loader **loader, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     const char **placeholders = ARENA_NEW(&arena, const char *, columns->count);
     const char *head =
         arena_printf(&arena, "INSERT INTO %s (%s)", table, sql_each(db, &arena, columns, "@", ", "));
 
-    (void)err;
+    (void)on_conflict, (void)err;
     for (size_t i = 0; i < columns->count; i++)
         placeholders[i] =
             columns->items[i]->type.kind == TYPE_BITS ? "CAST(conv(?, 2, 10) AS UNSIGNED)" : "?";
@@ -161,13 +165,42 @@ static bool open_loader(struct db *db, const char *table, const struct column_li
     return true;
 }
 
-/* The server itself skips rows that would not change. */
+static const char *index_stage(struct db *db, struct arena *arena, const char *stage,
+                               const struct column_list *key)
+{
+    AUTO(buffer_free) struct buffer parts = {0};
+    int64_t longest = 700 / (int64_t)key->count;
+
+    for (size_t i = 0; i < key->count; i++) {
+        const struct type *type = &key->items[i]->type;
+
+        buffer_add_text(&parts, separator(i, ", "));
+        sql_add_name(db, &parts, key->items[i]->name);
+        if ((type->kind == TYPE_TEXT || type->kind == TYPE_BINARY) && !type->members.count && type->size)
+            buffer_printf(&parts, "(%" PRId64 ")", MIN(longest, MIN(type->size, 255)));
+    }
+    return arena_printf(arena, "CREATE INDEX waybill_key ON %s (%s)", sql_name(db, arena, stage),
+                        buffer_text(&parts));
+}
+
+/* Text is compared as bytes too, as its collation may ignore case and trailing spaces. */
 static void add_update(struct db *db, struct buffer *sql, const struct update *update)
 {
-    buffer_printf(sql, "UPDATE %s s STRAIGHT_JOIN %s t ON %s SET ", update->stage, update->target,
-                  update->match);
+    buffer_printf(sql, "UPDATE %s s JOIN %s t ON %s SET ", update->stage, update->target, update->match);
     sql_add_each(db, sql, &update->columns, "t.@ = s.@", ", ");
-    buffer_printf(sql, " WHERE %s", update->range);
+    buffer_printf(sql, " WHERE %s AND NOT (", update->range);
+    for (size_t i = 0; i < update->columns.count; i++) {
+        const struct column_list one = {&update->columns.items[i], 1};
+        enum type_kind kind = (*one.items)->type.kind;
+
+        buffer_add_text(sql, separator(i, " AND "));
+        sql_add_each(db, sql, &one,
+                     kind == TYPE_TEXT || kind == TYPE_JSON
+                         ? "t.@ <=> s.@ AND CAST(t.@ AS BINARY) <=> CAST(s.@ AS BINARY)"
+                         : "t.@ <=> s.@",
+                     "");
+    }
+    buffer_add_byte(sql, ')');
 }
 
 static const char *constraint_columns(struct db *db, struct arena *arena, const struct table *table,
@@ -204,9 +237,9 @@ const struct dialect mariadb_dialect = {
     .driver_library = "maodbc",
     .driver_options = "CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0",
     .quote = '`',
+    .checks_each_row = true,
     .begin_write = "START TRANSACTION",
     .begin_snapshot = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
-    .insert = "INSERT INTO",
     .insert_option = "",
     .table_options = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin",
     .create_stage = "CREATE TABLE",
@@ -214,11 +247,12 @@ const struct dialect mariadb_dialect = {
     .stage_row_indexed = true,
     .list_tables = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
                    " AND table_name LIKE ?",
-    .list_cascades =
-        "SELECT constraint_schema, table_name FROM information_schema.referential_constraints"
-        " WHERE unique_constraint_schema = ? AND referenced_table_name = ?"
-        " AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
-        " AND (constraint_schema, table_name) <> (unique_constraint_schema, referenced_table_name)",
+    .list_references =
+        "SELECT concat(r.constraint_schema, '.', r.constraint_name), k.table_schema, k.table_name, k.column_name,"
+        " k.referenced_column_name, r.delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
+        " FROM information_schema.referential_constraints r JOIN information_schema.key_column_usage k"
+        " USING (constraint_schema, constraint_name, table_name, referenced_table_name)"
+        " WHERE r.unique_constraint_schema = ? AND r.referenced_table_name = ? ORDER BY 1",
     /* Inside a trigger or view that has a definer, a session is hidden from its own user. It is then at work.
      */
     .session_busy =
@@ -239,6 +273,7 @@ const struct dialect mariadb_dialect = {
     .column_type = mariadb_column_type,
     .hold_table = hold_table,
     .open_loader = open_loader,
+    .index_stage = index_stage,
     .add_update = add_update,
     .constraint_columns = constraint_columns,
 };

@@ -41,6 +41,13 @@ static void add_fetched(struct reader *reader, struct buffer *sql, const struct 
         buffer_printf(sql, "lpad(bin(%s + 0), %" PRId64 ", '0')", name, column->type.size);
     else if (kind == TYPE_FLOAT && packed)
         buffer_printf(sql, "CAST(%s AS DOUBLE)", name);
+    /* Converting puts "?" for a character that Unicode lacks. */
+    else if (column->type.traits & TRAIT_LEGACY)
+        buffer_printf(sql,
+                      "if(locate(x'3F', CAST(CONVERT(replace(%s, '?', '') USING utf8mb4) AS BINARY)),"
+                      " CONVERT(x'FF' USING binary),"
+                      " CONVERT(%s USING utf8mb4))",
+                      name, name);
     else if (kind == TYPE_JSON || (packed && (kind == TYPE_TEXT || kind == TYPE_OTHER || kind == TYPE_UUID)))
         buffer_printf(sql, "CONVERT(%s USING utf8mb4)", name);
     else

@@ -142,7 +142,9 @@ static void apply_charset(struct column *column, const struct facts *facts, cons
         type->widest_character = 3;
     if (is_one_of(charset, " ascii "))
         type->widest_character = 1;
-    if (!is_one_of(charset, " utf8 utf8mb3 utf8mb4 ascii latin1 "))
+    if (!text_starts(charset, "utf") && !is_one_of(charset, " ucs2 latin1 "))
+        type->traits |= TRAIT_LEGACY;
+    if (!is_one_of(charset, " utf8 utf8mb3 utf8mb4 latin1 "))
         type->wire = WIRE_UNORDERED;
 }
 
@@ -169,13 +171,11 @@ static struct column read_column(const struct rows *rows, size_t row, struct are
     column.type = type_of(&facts);
     if (charset)
         apply_charset(&column, &facts, charset);
+    if (is_one_of(facts.name, " enum set "))
+        column.type.members = parse_members(column.declared, arena);
     /* The catalogue shows "?" for each character of a label that needs four bytes. */
-    if (is_one_of(facts.name, " enum set ")) {
-        if (strchr(column.declared, '?'))
-            column.staged_as = "longtext";
-        else
-            column.type.members = parse_members(column.declared, arena);
-    }
+    if (column.type.members.count && strchr(column.declared, '?'))
+        column.staged_as = "longtext";
     return column;
 }
 
@@ -186,8 +186,9 @@ static bool find_table(struct db *db, struct arena *arena, const struct table_na
 
     if (!db_select(db, arena, TABLES_SQL "table_name = ?", params, found, err))
         return false;
-    return found->count || db_select(db, arena, TABLES_SQL "lower(table_name) = lower(?) COLLATE utf8mb4_bin",
-                                     params, found, err);
+    return found->count || name->quoted ||
+           db_select(db, arena, TABLES_SQL "lower(table_name) = lower(?) COLLATE utf8mb4_bin", params, found,
+                     err);
 }
 
 bool mariadb_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
@@ -253,6 +254,9 @@ bool mariadb_describe_query(struct db *db, struct arena *arena, const char *quer
 
         table->columns[i] = (struct column){
             .name = described->name, .declared = "", .collation = "", .type = type_of(&facts)};
+        /* The driver does not tell a column's character set. */
+        if (table->columns[i].type.kind == TYPE_TEXT)
+            table->columns[i].type.traits |= TRAIT_LEGACY;
     }
     return true;
 }

@@ -91,13 +91,14 @@ static const char *hold_table(struct arena *arena, const char *table)
     return arena_printf(arena, "LOCK TABLE %s IN ROW EXCLUSIVE MODE", table);
 }
 
-static bool open_loader(struct db *db, const char *table, const struct column_list *columns,
-                        struct loader **loader, struct error *err)
+static bool open_loader(struct db *db, const char *table, const char *on_conflict,
+                        const struct column_list *columns, struct loader **loader, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     const char *destination =
         arena_printf(&arena, "%s (%s)", table, sql_each(db, &arena, columns, "@", ", "));
 
+    (void)on_conflict;
     if (pq_connection(db))
         return copy_open_loader(db, destination, columns, loader, err);
     *loader = insert_loader(
@@ -112,16 +113,14 @@ static bool open_loader(struct db *db, const char *table, const struct column_li
 /* *<> compares stored bytes, so it tells 1.0 from 1.00, and works for types that have no equality. */
 static void add_update(struct db *db, struct buffer *sql, const struct update *update)
 {
-    buffer_printf(sql, "UPDATE %s t SET ", update->target);
-    sql_add_each(db, sql, &update->columns, "@ = s.@", ", ");
-    buffer_printf(sql, " FROM %s s WHERE %s AND %s AND ROW(", update->stage, update->match, update->range);
-    sql_add_each(db, sql, &update->columns, "t.@", ", ");
-    for (size_t i = 0; i < update->columns.count; i++) {
-        buffer_add_text(sql, i ? ", s." : ")::record *<> ROW(s.");
-        sql_add_name(db, sql, update->columns.items[i]->name);
-        buffer_printf(sql, "::%s", update->columns.items[i]->declared);
-    }
-    buffer_add_text(sql, ")::record");
+    AUTO(arena_free) struct arena arena = {0};
+    const char *staged = sql_staged_values(db, &arena, &update->columns, true);
+
+    buffer_printf(
+        sql,
+        "UPDATE %s t SET (%s) = ROW(%s) FROM %s s WHERE %s AND %s AND ROW(%s)::record *<> ROW(%s)::record",
+        update->target, sql_each(db, &arena, &update->columns, "@", ", "), staged, update->stage,
+        update->match, update->range, sql_each(db, &arena, &update->columns, "t.@", ", "), staged);
 }
 
 static bool advance_sequence(struct db *db, const char *table, const struct column *column, struct error *err)
@@ -160,6 +159,22 @@ static const char *constraint_columns(struct db *db, struct arena *arena, const 
     return rows_text(&rows, 0, 0);
 }
 
+/* A key to any part of a partitioned table counts. A table that inherits is listed as if it referred by its
+ * oid. */
+static const char list_references[] =
+    "WITH RECURSIVE target AS (SELECT pg_catalog.to_regclass(quote_ident(?) || '.' || quote_ident(?))::oid AS oid),"
+    " below AS (SELECT oid FROM target UNION SELECT i.inhrelid FROM below JOIN pg_catalog.pg_inherits i ON i.inhparent = below.oid),"
+    " family AS (SELECT oid FROM below UNION SELECT pg_catalog.pg_partition_ancestors(oid) FROM target),"
+    " refs AS (SELECT k.oid, k.conrelid, a.attname, b.attname AS referred, k.confdeltype IN ('c', 'n', 'd') AS cascades"
+    "  FROM pg_catalog.pg_constraint k CROSS JOIN unnest(k.conkey, k.confkey) u(own, other)"
+    "  JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, u.own)"
+    "  JOIN pg_catalog.pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, u.other)"
+    "  WHERE k.confrelid IN (SELECT oid FROM family) AND k.conparentid = 0"
+    "  UNION ALL SELECT c.oid, c.oid, 'tableoid', 'tableoid', true FROM below JOIN pg_catalog.pg_class c USING (oid)"
+    "  WHERE NOT c.relispartition AND c.oid <> (SELECT oid FROM target))"
+    " SELECT refs.oid, n.nspname, c.relname, attname, referred, cascades::int FROM refs"
+    " JOIN pg_catalog.pg_class c ON c.oid = conrelid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace ORDER BY 1";
+
 const struct dialect postgresql_dialect = {
     .name = "postgresql",
     .products = {"PostgreSQL", "postgres"},
@@ -169,9 +184,9 @@ const struct dialect postgresql_dialect = {
     .quote = '"',
     .folds_to_lower = true,
     .name_limit = 63,
+    .has_booleans = true,
     .begin_write = "BEGIN",
     .begin_snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    .insert = "INSERT INTO",
     .insert_option = " OVERRIDING SYSTEM VALUE",
     .table_options = "",
     .create_stage = "CREATE UNLOGGED TABLE",
@@ -179,12 +194,7 @@ const struct dialect postgresql_dialect = {
     .stage_row_wire = WIRE_INT8,
     .list_tables = "SELECT relname FROM pg_catalog.pg_class WHERE relname LIKE ? AND relkind = 'r'"
                    " AND pg_catalog.pg_table_is_visible(oid)",
-    .list_cascades =
-        "SELECT n.nspname, c.relname FROM pg_catalog.pg_constraint k"
-        " JOIN pg_catalog.pg_class c ON c.oid = k.conrelid"
-        " JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
-        " WHERE k.confrelid = pg_catalog.to_regclass(quote_ident(?) || '.' || quote_ident(?))"
-        " AND k.conrelid <> k.confrelid AND k.conparentid = 0 AND k.confdeltype IN ('c', 'n', 'd')",
+    .list_references = list_references,
     .session_busy = "SELECT 1" TAGGED_SESSIONS " AND wait_event_type IS DISTINCT FROM 'Client'",
     .classify = classify,
     .answered = answered,

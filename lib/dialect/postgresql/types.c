@@ -28,6 +28,7 @@ enum field {
     GENERATED,
     KEY_POSITION,
     SEQUENCE,
+    FIXED,
     SCHEMA,
     TABLE,
     TABLE_KIND,
@@ -43,8 +44,12 @@ static const char table_sql[] =
     " (a.attgenerated <> '')::int,"
     " (SELECT pg_catalog.array_position(k.conkey, a.attnum) FROM pg_catalog.pg_constraint k"
     "  WHERE k.conrelid = c.oid AND k.contype = 'p'),"
-    " CASE WHEN a.atthasdef OR a.attidentity <> ''"
-    "  THEN pg_catalog.pg_get_serial_sequence(c.oid::pg_catalog.regclass::text, a.attname) END,"
+    " CASE WHEN a.attidentity <> '' THEN pg_catalog.pg_get_serial_sequence(c.oid::pg_catalog.regclass::text, a.attname)"
+    "  WHEN a.atthasdef AND b.typcategory = 'N' THEN (SELECT min(p.refobjid)::pg_catalog.regclass::text"
+    "   FROM pg_catalog.pg_attrdef f JOIN pg_catalog.pg_depend p ON p.objid = f.oid"
+    "   AND p.classid = 'pg_catalog.pg_attrdef'::pg_catalog.regclass JOIN pg_catalog.pg_sequence q ON q.seqrelid = p.refobjid"
+    "   WHERE (f.adrelid, f.adnum) = (c.oid, a.attnum) AND pg_catalog.pg_get_expr(f.adbin, c.oid) LIKE 'nextval(%') END,"
+    " (a.attidentity = 'a')::int,"
     " n.nspname, c.relname, c.relkind::text,"
     " (SELECT count(*) FROM pg_catalog.pg_trigger g WHERE g.tgrelid = c.oid AND g.tginitdeferred)"
     " FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
@@ -140,6 +145,8 @@ static void read_type(const struct rows *rows, size_t row, struct column *column
                (!strcmp(name, "array") || !strcmp(name, "interval") || !strcmp(name, "timetz"))) {
         column->staged_as = rows_text(rows, row, BARE_BASE);
         column->server_rounds = true;
+    } else if (type->kind == TYPE_OTHER) {
+        column->written_as = "text";
     }
 }
 
@@ -148,10 +155,10 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
 {
     struct rows rows;
 
-    if (!db_select(
-            db, arena, table_sql,
-            PARAMS(value_text(sql_table(db, arena, name)), value_text(name->schema), value_text(name->table)),
-            &rows, err))
+    if (!db_select(db, arena, table_sql,
+                   PARAMS(value_text(sql_table(db, arena, name)), value_text(name->schema),
+                          value_text(name->quoted ? NULL : name->table)),
+                   &rows, err))
         return false;
     *table = (struct table){.name = {rows_text(&rows, 0, SCHEMA), rows_text(&rows, 0, TABLE)},
                             .columns = ARENA_NEW(arena, struct column, rows.count),
@@ -163,6 +170,7 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
             .not_null = rows_integer(&rows, i, NOT_NULL),
             .generated = rows_integer(&rows, i, GENERATED),
             .key_position = (int)rows_integer(&rows, i, KEY_POSITION),
+            .fixed = rows_integer(&rows, i, FIXED),
             .sequence = rows_text(&rows, i, SEQUENCE),
         };
         read_type(&rows, i, &table->columns[i]);

@@ -185,22 +185,32 @@ static bool read_rows(struct db *db, const struct selection *selection, struct r
 }
 
 /* The driver prepares an INSERT anew at each execution, unless it begins with WITH. */
-static bool open_loader(struct db *db, const char *table, const struct column_list *columns,
-                        struct loader **loader, struct error *err)
+static bool open_loader(struct db *db, const char *table, const char *on_conflict,
+                        const struct column_list *columns, struct loader **loader, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
-    const char *head = arena_printf(&arena, "WITH waybill_unused AS (SELECT 1) INSERT OR ABORT INTO %s (%s)",
-                                    table, sql_each(db, &arena, columns, "@", ", "));
+    const char *head =
+        arena_printf(&arena, "WITH waybill_unused AS (SELECT 1) INSERT%s INTO %s (%s)",
+                     on_conflict ? on_conflict : "", table, sql_each(db, &arena, columns, "@", ", "));
 
     (void)err;
-    *loader =
-        insert_loader(db, &(struct insert_style){.head = head, .width = columns->count, .max_params = 1000});
+    *loader = insert_loader(
+        db,
+        &(struct insert_style){.head = head, .width = columns->count, .max_params = 1000, .uncounted = true});
     return true;
+}
+
+static const char *index_stage(struct db *db, struct arena *arena, const char *stage,
+                               const struct column_list *key)
+{
+    return arena_printf(arena, "CREATE INDEX %s ON %s (%s)",
+                        sql_name(db, arena, arena_printf(arena, "%s_key", stage)), sql_name(db, arena, stage),
+                        sql_each(db, arena, key, "@", ", "));
 }
 
 static void add_update(struct db *db, struct buffer *sql, const struct update *update)
 {
-    buffer_printf(sql, "UPDATE OR ABORT %s AS t SET ", update->target);
+    buffer_printf(sql, "UPDATE%s %s AS t SET ", update->on_conflict, update->target);
     sql_add_each(db, sql, &update->columns, "@ = s.@", ", ");
     buffer_printf(sql, " FROM %s s WHERE %s AND %s AND (", update->stage, update->match, update->range);
     sql_add_each(db, sql, &update->columns, "t.@ COLLATE BINARY", ", ");
@@ -220,18 +230,18 @@ const struct dialect sqlite_dialect = {
     .embedded = true,
     .begin_write = "BEGIN IMMEDIATE",
     .begin_snapshot = "BEGIN",
-    /* A table's own ON CONFLICT clause could drop or replace rows in silence. */
-    .insert = "INSERT OR ABORT INTO",
     .insert_option = "",
     .table_options = "",
     .create_stage = "CREATE TABLE",
     .stage_row_type = "INTEGER PRIMARY KEY",
     .stage_row_indexed = true,
     .list_tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE ?",
-    .list_cascades =
-        "SELECT t.schema, t.name FROM pragma_table_list t, pragma_foreign_key_list(t.name, t.schema) k"
-        " WHERE t.schema = ? AND k.\"table\" = ? COLLATE NOCASE AND t.name <> k.\"table\" COLLATE NOCASE"
-        " AND k.on_delete NOT IN ('RESTRICT', 'NO ACTION') AND (SELECT * FROM pragma_foreign_keys)",
+    .list_references = "SELECT k.id || '.' || t.name, t.schema, t.name, k.\"from\", coalesce(k.\"to\","
+                       " (SELECT name FROM pragma_table_info(k.\"table\", t.schema) WHERE pk = k.seq + 1)),"
+                       " k.on_delete NOT IN ('RESTRICT', 'NO ACTION')"
+                       " FROM pragma_table_list t, pragma_foreign_key_list(t.name, t.schema) k"
+                       " WHERE t.schema = ? AND k.\"table\" = ? COLLATE NOCASE"
+                       " AND (SELECT * FROM pragma_foreign_keys) ORDER BY 1",
     .classify = classify,
     .start_session = start_session,
     .check_durability = check_durability,
@@ -240,5 +250,6 @@ const struct dialect sqlite_dialect = {
     .read = read_rows,
     .column_type = sqlite_column_type,
     .open_loader = open_loader,
+    .index_stage = index_stage,
     .add_update = add_update,
 };

@@ -17,14 +17,12 @@ enum field {
     NOT_NULL,
     KEY_POSITION,
     GENERATED,
-    COLLATION,
+    SETTLES_CONFLICTS,
 };
 
-/* A column's collation shows only in an index on it. */
 static const char table_sql[] =
-    "SELECT t.schema, t.name, t.type, t.strict, c.name, c.type, c.\"notnull\", c.pk,"
-    " c.hidden > 1, (SELECT x.coll FROM pragma_index_list(t.name, t.schema) i, pragma_index_xinfo(i.name, t.schema) x"
-    "  WHERE i.\"unique\" AND x.key AND x.cid = c.cid AND x.coll <> 'BINARY' COLLATE NOCASE)"
+    "SELECT t.schema, t.name, t.type, t.strict, c.name, c.type, c.\"notnull\", c.pk, c.hidden > 1,"
+    " (SELECT sql LIKE '%CONFLICT%' FROM sqlite_master m WHERE m.name = t.name)"
     " FROM pragma_table_list t, pragma_table_xinfo(t.name, t.schema) c"
     " WHERE t.schema = coalesce(?, 'main') COLLATE NOCASE AND t.name = ? COLLATE NOCASE AND c.hidden <> 1"
     " ORDER BY c.cid";
@@ -111,6 +109,27 @@ static bool infer_type(struct db *db, struct arena *arena, const char *table, co
     return true;
 }
 
+/* No catalogue tells a column's collation, but a UNION that begins with the column compares by it. */
+static bool probe_collation(struct db *db, struct arena *arena, const char *table, struct column *column,
+                            struct error *err)
+{
+    const char *sql = arena_printf(arena,
+                                   "SELECT count(*) FROM (SELECT %s FROM %s WHERE 0"
+                                   " UNION SELECT 'a' UNION SELECT 'A' UNION SELECT 'a ' UNION SELECT 'a  ')",
+                                   sql_name(db, arena, column->name), table);
+    struct rows distinct;
+
+    if (column->type.kind != TYPE_TEXT && column->type.kind != TYPE_ANY)
+        return true;
+    /* A collation that only the table's own application has is no reason not to read it. */
+    if (!db_select(db, arena, sql, NO_PARAMS, &distinct, err))
+        return err->code == ERROR_STATEMENT;
+    column->collation = rows_integer(&distinct, 0, 0) == 3   ? " COLLATE NOCASE"
+                        : rows_integer(&distinct, 0, 0) == 2 ? " COLLATE RTRIM"
+                                                             : "";
+    return true;
+}
+
 bool sqlite_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
                            struct table *table, struct error *err)
 {
@@ -125,7 +144,6 @@ bool sqlite_describe_table(struct db *db, struct arena *arena, const struct tabl
     for (size_t i = 0; i < rows.count; i++) {
         struct column *column = &table->columns[i];
         const char *declared = rows_text(&rows, i, DECLARED);
-        const char *collation = rows_text(&rows, i, COLLATION);
         int key_position = (int)rows_integer(&rows, i, KEY_POSITION);
 
         if (rows_integer(&rows, i, STRICT) && strcasecmp(declared, "ANY") == 0)
@@ -133,18 +151,23 @@ bool sqlite_describe_table(struct db *db, struct arena *arena, const struct tabl
         *column = (struct column){
             .name = rows_text(&rows, i, NAME),
             .declared = safe_declaration(db, declared, arena),
-            .collation = collation ? arena_printf(arena, " COLLATE %s", sql_name(db, arena, collation)) : "",
+            .collation = "",
             .type = type_of(declared),
             .key_position = key_position,
             /* Given NULL, an INTEGER PRIMARY KEY invents a value. */
             .not_null = rows_integer(&rows, i, NOT_NULL) || key_position,
             .generated = rows_integer(&rows, i, GENERATED),
         };
+        if (!probe_collation(db, arena, sql_table(db, arena, &table->name), column, err))
+            return false;
         if (!*declared && db->access == ACCESS_READ &&
             !infer_type(db, arena, sql_table(db, arena, &table->name), sql_name(db, arena, column->name),
                         column, err))
             return false;
     }
+    /* A table's own ON CONFLICT clause could drop or replace rows in silence. */
+    if (rows_integer(&rows, 0, SETTLES_CONFLICTS))
+        table->on_conflict = " OR ABORT";
     if (rows.count && strcmp(rows_text(&rows, 0, TABLE_KIND), "table") != 0)
         table->unfit = "is a view or a virtual table, so Waybill cannot know that it rolls back";
     return true;

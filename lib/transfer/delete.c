@@ -1,0 +1,177 @@
+/* What `replace` and `mirror` remove from the target, and the guards around that. */
+#include "dialect/sql.h"
+#include "transfer/transfer.h"
+
+/* How deep a table's references to itself are followed, where leaves must be deleted first. */
+#define DEPTH_LIMIT 100
+
+struct reference {
+    const char *name;
+    struct table_name table;
+    const char *columns, *referred_columns; /* SQL lists */
+    bool cascades;
+    bool to_itself;
+    struct reference *next;
+};
+
+static bool deletes(const struct transfer *transfer)
+{
+    return transfer->payload.mode == MODE_REPLACE || transfer->payload.mode == MODE_MIRROR;
+}
+
+static const char *extend_list(struct transfer *transfer, const char *list, const char *name)
+{
+    const char *quoted = sql_name(transfer->target, &transfer->arena, name ? name : "");
+
+    return list ? arena_printf(&transfer->arena, "%s, %s", list, quoted) : quoted;
+}
+
+bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct error *err)
+{
+    const struct table_name *target = &transfer->plan.target.name;
+    struct rows rows = {0};
+
+    *deletion = (struct deletion){.transfer = transfer};
+    if (deletes(transfer) &&
+        !db_select(transfer->target, &transfer->arena, transfer->target->dialect->list_references,
+                   PARAMS(value_text(target->schema), value_text(target->table)), &rows, err))
+        return false;
+    for (size_t i = 0; i < rows.count; i++) {
+        struct reference *reference = deletion->references;
+
+        if (!reference || strcmp(reference->name, rows_text(&rows, i, REFERENCE_NAME)) != 0) {
+            reference = ARENA_NEW(&transfer->arena, struct reference, 1);
+            *reference = (struct reference){
+                .name = rows_text(&rows, i, REFERENCE_NAME),
+                .table = {.schema = rows_text(&rows, i, REFERENCE_SCHEMA),
+                          .table = rows_text(&rows, i, REFERENCE_TABLE)},
+                .cascades = rows_integer(&rows, i, REFERENCE_CASCADES),
+                .next = deletion->references,
+            };
+            reference->to_itself = !strcmp(reference->table.schema, target->schema) &&
+                                   !strcmp(reference->table.table, target->table);
+            deletion->references = reference;
+            deletion->after_merge |= reference->to_itself && merge_matches_rows(transfer);
+        }
+        reference->columns = extend_list(transfer, reference->columns, rows_text(&rows, i, REFERENCE_COLUMN));
+        reference->referred_columns = extend_list(transfer, reference->referred_columns,
+                                                  rows_text(&rows, i, REFERENCE_REFERRED_COLUMN));
+    }
+    return true;
+}
+
+/* The condition on a target row that is to go. Rows set aside have left their keys in the stage, so they
+ * delete nothing. */
+static const char *doomed_condition(struct transfer *transfer)
+{
+    AUTO(buffer_free) struct buffer match = {0};
+    const struct plan *plan = &transfer->plan;
+
+    if (!merge_matches_rows(transfer))
+        return "1 = 1";
+    /* Not every engine lets a DELETE give its table an alias. */
+    for (size_t i = 0; i < plan->key.count; i++) {
+        const char *name = sql_name(transfer->target, &transfer->arena, plan->key.items[i]->name);
+
+        buffer_printf(&match, "%s%s.%s = %s.%s", separator(i, " AND "), plan->target_sql, name,
+                      transfer->stage_sql, name);
+    }
+    return arena_printf(&transfer->arena, "NOT EXISTS (SELECT 1 FROM %s WHERE %s)", transfer->stage_sql,
+                        buffer_text(&match));
+}
+
+static bool has_rows(struct transfer *transfer, const char *table, const char *condition, bool *any,
+                     struct error *err)
+{
+    struct rows rows;
+    bool asked =
+        db_select(transfer->target, &transfer->arena,
+                  arena_printf(&transfer->arena, "SELECT 1 FROM %s WHERE %s LIMIT 1", table, condition),
+                  NO_PARAMS, &rows, err);
+
+    *any = rows.count;
+    return asked;
+}
+
+static bool check_cascade(struct transfer *transfer, const struct reference *reference, const char *doomed,
+                          struct error *err)
+{
+    struct arena *arena = &transfer->arena;
+    const char *affected = arena_printf(arena, "(%s) IN (SELECT %s FROM %s WHERE %s)", reference->columns,
+                                        reference->referred_columns, transfer->plan.target_sql, doomed);
+    bool any;
+
+    if (reference->to_itself)
+        affected = arena_printf(arena, "NOT (%s) AND %s", doomed, affected);
+    if (!has_rows(transfer, sql_table(transfer->target, arena, &reference->table), affected, &any, err))
+        return false;
+    if (!any)
+        return true;
+    error_put(err, ERROR_TARGET, "deleting from \"%s\" would cascade into rows of \"%s\"",
+              transfer->plan.target.name.table, reference->table.table);
+    return error_hint(err, "Use \"upsert\", or first remove the rows that depend on those to be deleted.");
+}
+
+static bool delete_where(struct transfer *transfer, const char *condition, struct tally *tally,
+                         struct error *err)
+{
+    int64_t deleted;
+
+    if (db_change(
+            transfer->target,
+            arena_printf(&transfer->arena, "DELETE FROM %s WHERE %s", transfer->plan.target_sql, condition),
+            NO_PARAMS, &deleted, err)) {
+        tally->deleted += deleted;
+        return true;
+    }
+    if (is_row_error(err))
+        error_put_hint(err, "Rows that others refer to cannot be deleted; \"upsert\" deletes none.");
+    err->from_server = false;
+    return error_wrap(err, "could not delete from \"%s\"", transfer->plan.target.name.table);
+}
+
+static bool delete_leaves(const struct deletion *deletion, const char *doomed, struct tally *tally,
+                          struct error *err)
+{
+    struct transfer *transfer = deletion->transfer;
+    const char *leaves = doomed;
+    int64_t before = -1;
+
+    for (const struct reference *each = deletion->references; each; each = each->next)
+        if (each->to_itself)
+            leaves = arena_printf(
+                &transfer->arena,
+                "%s AND ((%s) IN (SELECT * FROM (SELECT DISTINCT %s FROM %s) referring)) IS NOT TRUE", leaves,
+                each->referred_columns, each->columns, transfer->plan.target_sql);
+    for (int depth = 0; leaves != doomed && tally->deleted > before && depth < DEPTH_LIMIT; depth++) {
+        before = tally->deleted;
+        if (!delete_where(transfer, leaves, tally, err))
+            return false;
+    }
+    return true;
+}
+
+bool delete_rows(const struct deletion *deletion, bool any_rows, struct tally *tally, struct error *err)
+{
+    struct transfer *transfer = deletion->transfer;
+    bool any_doomed;
+
+    if (!deletes(transfer))
+        return true;
+    const char *doomed = doomed_condition(transfer);
+
+    if (!has_rows(transfer, transfer->plan.target_sql, doomed, &any_doomed, err))
+        return false;
+    if (!any_doomed)
+        return true;
+    if (!any_rows && !transfer->payload.allow_empty) {
+        error_put(err, ERROR_EMPTY, "the source is empty, and %s would delete the rows of \"%s\"",
+                  mode_name(transfer->payload.mode), transfer->plan.target.name.table);
+        return error_hint(err, "If that is meant, set \"allow_empty\": true.");
+    }
+    for (const struct reference *each = deletion->references; each; each = each->next)
+        if (each->cascades && !check_cascade(transfer, each, doomed, err))
+            return false;
+    return (!transfer->target->dialect->checks_each_row || delete_leaves(deletion, doomed, tally, err)) &&
+           delete_where(transfer, doomed, tally, err);
+}
