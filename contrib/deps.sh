@@ -7,7 +7,7 @@ packages_for() {
     build) echo gcc libc6-dev pkgconf unixodbc-dev libpq-dev libevent-dev libsystemd-dev libjansson-dev \
         libinih-dev libxxhash-dev ;;
     demo) echo postgresql sqlite3 libsqliteodbc unixodbc python3 python3-psycopg2 ;;
-    test) echo postgresql mariadb-server sqlite3 unixodbc odbc-postgresql odbc-mariadb libsqliteodbc \
+    test) echo postgresql mariadb-server-core mariadb-client-core sqlite3 unixodbc odbc-postgresql odbc-mariadb libsqliteodbc \
         libcmocka-dev python3 python3-pytest python3-pytest-xdist python3-psycopg2 python3-pymysql \
         spin nftables iproute2 tzdata ;;
     lint) echo clang-format clang-tidy shellcheck flake8 libcmocka-dev ;;
@@ -36,5 +36,14 @@ if [ "$(id -u)" -ne 0 ]; then
     command -v sudo >/dev/null || { echo "There is no sudo. As root, run: apt-get install $*" >&2 && exit 1; }
     as_root=sudo
 fi
+
+# The demo and the tests start servers of their own, so a new PostgreSQL is told not to make and start a cluster.
+case " $* " in *" postgresql "*)
+    no_cluster=/etc/postgresql-common/createcluster.d/waybill.conf
+    trap '$as_root rm -f "$no_cluster"' EXIT
+    $as_root mkdir -p "$(dirname "$no_cluster")"
+    echo 'create_main_cluster = false' | $as_root tee "$no_cluster" >/dev/null
+    ;;
+esac
 $as_root apt-get update -qq
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"

@@ -67,8 +67,9 @@ struct dialect {
     const char *driver_source_options;
 
     char quote;
-    bool folds_to_lower; /* unquoted names */
-    size_t name_limit;   /* in bytes; 0 for none */
+    bool folds_to_lower;           /* unquoted names */
+    size_t name_limit;             /* in bytes; 0 for none */
+    const char *row_limit_setting; /* what sets a connection's `row_limit` */
     /* Runs in our own process and has one writer at a time: there is no server to ask, and no link to keep.
      */
     bool embedded;

@@ -236,6 +236,7 @@ bool plan_make(struct db *db, const struct payload *payload, const struct table 
     if (!plan->target.width)
         return plan_creation(db, arena, plan, err);
     plan->target_sql = sql_table(db, arena, &plan->target.name);
+    plan->dialect = db->dialect;
     plan->row_limit = db->row_limit;
     plan->target_shape = shape_of(&plan->target);
     if (!check_target(plan, err) || !route_columns(db, arena, plan, err) ||
@@ -327,7 +328,7 @@ static bool check_row_size(const struct plan *plan, int64_t number, const struct
     error_put(err, ERROR_VALUE, "column \"%s\", %s: the row has %zu bytes, and the target's server takes %zu",
               plan->columns.items[largest]->name, plan_name_row(plan, number, row, &arena), size,
               plan->row_limit);
-    return error_hint(err, "Raise the server's max_allowed_packet, then retry the job.");
+    return error_hint(err, "Raise the server's %s, then retry the job.", plan->dialect->row_limit_setting);
 }
 
 bool plan_fit_row(const struct plan *plan, int64_t number, const struct value *row, struct row_space *fitted,

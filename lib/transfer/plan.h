@@ -24,6 +24,7 @@ struct plan {
     struct table target;
     const char *target_sql;
     uint64_t target_shape; /* changes if the table's columns do */
+    const struct dialect *dialect;
     size_t row_limit;
     struct column_list columns; /* those written */
     size_t *source_of;          /* for each of them, an index into `routes` */

@@ -14,7 +14,6 @@ measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizers' own memo
 @pytest.mark.parametrize(
     "source, target, key",
     [
-        ("postgresql", "sqlite", ""),
         ("psqlodbc", "mariadb", ""),
         ("mariadb", "psqlodbc", "PRIMARY KEY"),
         ("mariadb", "postgresql", ""),
@@ -32,6 +31,17 @@ def test_memory_stays_flat(waybill, pair, source, target, key):
 
     assert dst.run("SELECT count(*), sum(length(note)) FROM big") == [(300000, 150000000)]
     assert waybill.daemons[0].peak_mib() < 64
+
+
+@measures_memory
+def test_two_million_rows(waybill, pair):
+    _, dst = pair("postgresql", "sqlite")
+
+    waybill.transfer(payload("SELECT n, repeat('x', 500) AS note FROM generate_series(1, 2000000) n", "big"))
+
+    assert dst.run("SELECT count(*), sum(n), min(length(note)) FROM big") == [(2000000, 2000001000000, 500)]
+    assert waybill.daemons[0].peak_mib() < 64
+    dst.path.unlink()
 
 
 @pytest.mark.parametrize("source, target", zip(ENGINES, ENGINES[1:] + ENGINES[:1]))

@@ -206,6 +206,40 @@ def test_source_cut_halfway_is_never_a_short_success(waybill, pair, relay, sourc
     assert dst.stages() == []
 
 
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_source_session_ended_halfway(waybill, pair, relay, key):
+    src, dst = pair("mariadb", "postgresql")
+    src.run(f"CREATE TABLE big (n integer {key}, note text)")
+    src.run(f"INSERT INTO big SELECT n, repeat('x', 300) FROM {src.series(100000)}")
+    link = relay(src)
+    waybill.start()
+
+    def halfway(end, data):
+        if end.received > 10_000_000:
+            link.on_reply = None
+            src.run(
+                "KILL %s",
+                [src.value("SELECT id FROM information_schema.processlist WHERE db = database() AND user = 'etl'")],
+            )
+
+    link.on_reply = halfway
+
+    assert waybill.done(waybill.submit(payload("big"))).attempt == 2
+    assert dst.run("SELECT count(*), count(DISTINCT n) FROM big") == [(100000, 100000)]
+
+
+def test_direct_route_gives_way_when_a_cut_would_lose_too_much(waybill, books):
+    books = books("psqlodbc")
+    books.target.run(
+        "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+        " PERFORM pg_sleep(2) WHERE current_query() NOT LIKE '%waybill_stage%'; RETURN NULL; END $$;"
+        "CREATE TRIGGER dawdle BEFORE INSERT ON entry EXECUTE FUNCTION dawdle()"
+    )
+    waybill.start()
+
+    assert books.settle(books.post(rows=8000, width=5000)).attempt == 1
+
+
 def test_sqlite_source_that_fails_halfway_is_never_a_short_success(waybill, pair):
     src, dst = pair("sqlite", "postgresql")
     src.run(f"CREATE TABLE big (n integer); INSERT INTO big SELECT n FROM {src.series(100000)}")

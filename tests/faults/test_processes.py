@@ -59,13 +59,13 @@ def test_worker_frozen_past_its_lease_before_commit(waybill, books, injector, en
     books = books(engine)
     waybill.start(lease="1s")
     books.settle(books.post(route))
-    injector.arm(FREEZE, "state = 'committed'")
+    injector.arm(FREEZE, "COMMIT", skip=route == "staged")
 
     number = books.post(route)
     job = books.settle(number)
     send_signal([injector.victim()], signal.SIGCONT)
 
-    assert job.attempt == 2 and "frozen" in waybill.failures(number)[0]
+    assert job.attempt == 2 and "frozen for longer than the lease, in phase commit" in waybill.failures(number)[0]
     books.settle(books.post(route))
 
 

@@ -415,6 +415,17 @@ def test_columns_match_by_name_and_the_target_fills_in_the_rest(waybill, pair, t
     assert sorted(dst.client("SELECT * FROM t")) == [["6", "7", "42", "x", "red", grade] for grade in ("A", "NULL")]
 
 
+def test_source_gains_a_column(waybill, pair):
+    src, dst = pair("postgresql", "sqlite")
+    src.run("CREATE TABLE t (id integer); INSERT INTO t VALUES (1)")
+    waybill.transfer(payload("t"))
+    src.run("ALTER TABLE t ADD grade text")
+
+    waybill.refuse(payload("t"), "unknown column", '"grade"')
+
+    assert dst.run("SELECT * FROM t") == [(1,)]
+
+
 @pytest.mark.parametrize(
     "target, identity",
     [
