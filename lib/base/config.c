@@ -11,6 +11,7 @@
 
 #define LINE_LIMIT (16 * KIB)
 #define NAME_LIMIT 63
+#define NO_BREAK_SPACE "\xC2\xA0"
 
 #define SECOND INT64_C(1000)
 #define HOUR (3600 * SECOND)
@@ -25,7 +26,7 @@ struct setting {
     setting_parser *parse;
     size_t offset;
     bool of_connection;
-    bool takes_comment; /* " ;" and " #" are ordinary text in connection strings */
+    bool verbatim; /* " ;" and " #" are ordinary text */
     int64_t min, max;
     const char *range;
 };
@@ -136,34 +137,46 @@ static bool parse_names(const struct setting *setting, char *value, struct arena
 
 #define MAIN(field) .offset = offsetof(struct config, field)
 #define CONNECTION(field) .offset = offsetof(struct connection_config, field), .of_connection = true
-#define DURATION(low, high, words)                      \
-    .takes_comment = true, .min = (low), .max = (high), \
-    .range = "a time with its unit (ms, s, m, h, d), " words
+#define DURATION(low, high, words) \
+    .min = (low), .max = (high), .range = "a time with its unit (ms, s, m, h, d), " words
 
 static const struct setting settings[] = {
     {"database", parse_conninfo, MAIN(database)},
-    {"workers", parse_count, MAIN(workers), .takes_comment = true, .min = 1, .max = 256,
-     .range = "a whole number from 1 to 256"},
-    {"spool_dir", parse_text, MAIN(spool_dir), .takes_comment = true},
+    {"workers", parse_count, MAIN(workers), .min = 1, .max = 256, .range = "a whole number from 1 to 256"},
+    {"spool_dir", parse_text, MAIN(spool_dir)},
     {"lease", parse_duration, MAIN(lease_ms), DURATION(SECOND, DAY, "from 1s to 1d")},
     {"retry_delay", parse_duration, MAIN(retry_delay_ms), DURATION(1, DAY, "from 1ms to 1d")},
     {"net_timeout", parse_duration, MAIN(net_timeout_ms), DURATION(SECOND, HOUR, "from 1s to 1h")},
     {"archive_after", parse_duration, MAIN(archive_after_ms), DURATION(0, 36500 * DAY, "up to 36500d")},
-    {"odbc", parse_text, CONNECTION(odbc)},
+    {"odbc", parse_text, CONNECTION(odbc), .verbatim = true},
     {"postgresql", parse_conninfo, CONNECTION(postgresql)},
-    {"dialect", parse_text, CONNECTION(dialect), .takes_comment = true},
-    {"password_file", parse_text, CONNECTION(password_file), .takes_comment = true},
-    {"read_only", parse_flag, CONNECTION(read_only), .takes_comment = true, .range = "yes or no"},
-    {"roles", parse_names, CONNECTION(roles), .takes_comment = true},
+    {"dialect", parse_text, CONNECTION(dialect)},
+    {"password_file", parse_text, CONNECTION(password_file)},
+    {"read_only", parse_flag, CONNECTION(read_only), .range = "yes or no"},
+    {"roles", parse_names, CONNECTION(roles)},
 };
+
+/* A mark in single quotes, or one that begins a value within a libpq string, starts no comment. */
+static void cut_comment(char *value)
+{
+    bool quoted = false;
+    char previous = '\0';
+
+    for (char *at = value; *at; at++) {
+        if (!isspace((unsigned char)*at)) {
+            quoted ^= *at == '\'' && previous != '\\';
+            previous = *at;
+        } else if (!quoted && previous != '=' && (at[1] == ';' || at[1] == '#')) {
+            *at = '\0';
+            return;
+        }
+    }
+}
 
 static char *clean_value(const struct setting *setting, char *value)
 {
-    for (char *at = value; setting->takes_comment && *at; at++)
-        if (isspace((unsigned char)at[0]) && (at[1] == ';' || at[1] == '#')) {
-            *at = '\0';
-            break;
-        }
+    if (!setting->verbatim)
+        cut_comment(value);
     value = text_trim(value);
     size_t size = strlen(value);
 
@@ -261,6 +274,16 @@ static bool open_section(struct parser *parser, const char *header)
     return error_hint(parser->err, "The sections are [waybill] and [connection NAME].");
 }
 
+/* Text pasted from a page may have no-break spaces around its names. Inside a value they stay. */
+static void plain_spaces(char *line)
+{
+    const char *equals = strchrnul(line, '=');
+
+    for (char *at = line; *at && (at <= equals || *at == ' ' || text_starts(at, NO_BREAK_SPACE)); at++)
+        if (text_starts(at, NO_BREAK_SPACE))
+            at[0] = at[1] = ' ';
+}
+
 static bool take_line(struct parser *parser, char *line, size_t capacity)
 {
     size_t size = strcspn(parser->rest, "\r\n");
@@ -274,6 +297,7 @@ static bool take_line(struct parser *parser, char *line, size_t capacity)
     parser->rest += size;
     parser->rest += text_starts(parser->rest, "\r\n") ? 2 : *parser->rest != '\0';
 
+    plain_spaces(line);
     const char *start = text_trim(line);
 
     if (*start != ';' && *start != '#' && !utf8_measure(start, strlen(start), &measure)) {

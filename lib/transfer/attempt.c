@@ -23,9 +23,7 @@ static bool read_payload(struct transfer *transfer, struct error *err)
         return error_hint(err, "Use the kind \"transfer\".");
     }
     return payload_check_size((size_t)job->payload_size, err) &&
-           payload_parse(job->payload, &transfer->arena, &transfer->payload, err) &&
-           config_find_target(transfer->host->config, transfer->payload.target.connection,
-                              &transfer->target_config, err);
+           payload_parse(job->payload, &transfer->arena, &transfer->payload, err);
 }
 
 static bool admit(struct transfer *transfer, struct error *err)
@@ -102,8 +100,15 @@ static bool run(struct transfer *transfer, struct error *err)
 {
     const struct job *job = transfer->job;
 
+    if (!read_payload(transfer, err)) {
+        /* It has not changed since the first attempt, so none got any further. */
+        PROGRESS_SET(&transfer->host->progress, knowledge, KNOWLEDGE_SETTLED);
+        return false;
+    }
     /* A doubt is settled even for a job that could no longer run. */
-    if (!read_payload(transfer, err) || (!job->in_doubt && !admit(transfer, err)) ||
+    if (!config_find_target(transfer->host->config, transfer->payload.target.connection,
+                            &transfer->target_config, err) ||
+        (!job->in_doubt && !admit(transfer, err)) ||
         !session_open(transfer, transfer->target_config, ACCESS_WRITE, &transfer->target, err) ||
         ((job->attempt > 1 || job->give_up) && !reconcile(transfer, err)))
         return false;

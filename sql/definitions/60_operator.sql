@@ -38,3 +38,30 @@ BEGIN
     PERFORM pg_notify('waybill', '');
     RETURN j.status;
 END $$;
+
+-- Records a person's verdict on a batch that Waybill cannot settle: 'committed', or 'incomplete' for not applied.
+CREATE OR REPLACE FUNCTION waybill.resolve(id bigint, outcome text, note text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    j waybill.job;
+BEGIN
+    IF (outcome IN ('committed', 'incomplete')) IS NOT TRUE THEN
+        RAISE 'unknown outcome "%"', outcome USING HINT = 'Give ''committed'' or ''incomplete''.';
+    END IF;
+    SELECT * INTO j FROM waybill.job o WHERE o.id = resolve.id AND status = 'failed' AND doubt_from IS NOT NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RAISE 'job % is not failed and unresolved', id USING HINT = 'If an attempt is running, wait for it to end.';
+    END IF;
+    IF outcome = 'committed' THEN
+        UPDATE waybill.job o SET status = 'ready' WHERE o.id = j.id;
+        UPDATE waybill.job o SET status = 'working' WHERE o.id = j.id;
+    END IF;
+    UPDATE waybill.job o SET
+        status = CASE outcome WHEN 'committed' THEN 'done' ELSE 'abandoned' END,
+        abandon_reason = CASE WHEN outcome <> 'committed' THEN coalesce(give_up, 'by operator') END,
+        doubt_from = NULL,
+        result = jsonb_build_object('resolved', outcome, 'by', session_user, 'note', note)
+    WHERE o.id = j.id RETURNING status INTO j.status;
+    PERFORM pg_notify('waybill', '');
+    RETURN j.status;
+END $$;

@@ -124,6 +124,24 @@ def test_jobs_run_by_priority_then_time_and_not_early(waybill, log):
     assert waybill.queue.value("SELECT claimed_at >= run_at FROM waybill.job WHERE id = %s", [job.id])
 
 
+def test_reaped_jobs_that_no_daemon_can_settle(waybill, log):
+    """A payload that cannot be read was never applied. One whose target is unknown here may have been."""
+    waybill.migrate()
+    elsewhere = {**mark(1), "target": {"connection": "gone", "table": "log"}}
+    unreadable, applied, unapplied = [waybill.submit(each) for each in ({}, elsewhere, elsewhere)]
+    waybill.queue.run("UPDATE waybill.job SET status = 'working', attempt = 1, try_count = 1, doubt_from = 1")
+    waybill.start(retry_delay="1h")
+
+    assert waybill.finish(unreadable).abandon_reason == "bad payload"
+    for number, outcome, status in [(applied, "committed", "done"), (unapplied, "incomplete", "abandoned")]:
+        job = waybill.await_job(number, lambda job: job.attempt == 2 and job.status == "failed")
+        assert job.outcome == "unresolved" and "unknown connection" in job.last_error
+        assert waybill.queue.value("SELECT waybill.resolve(%s, %s, 'I looked')", [number, outcome]) == status
+        assert (waybill.job(number).outcome, waybill.job(number).result["note"]) == (outcome, "I looked")
+    with pytest.raises(psycopg2.Error, match="not failed and unresolved"):
+        waybill.queue.run("SELECT waybill.resolve(%s, 'committed', '')", [unapplied])
+
+
 def test_infinite_run_at_holds_up_nothing(waybill, log):
     waybill.migrate()
     waybill.queue.run("UPDATE waybill.job SET run_at = 'infinity' WHERE id = %s", [job_in(waybill, "failed")])

@@ -40,6 +40,19 @@ TEST(a_file_as_people_save_it_reads_like_a_clean_one)
     assert_string_equal(erp->roles.names[1], "b c");
 }
 
+TEST(a_comment_may_follow_a_libpq_string)
+{
+    AUTO(config_free) struct config config;
+    struct error err;
+
+    assert_true(config_parse("w.conf",
+                             "[waybill]\ndatabase\xC2\xA0=\xC2\xA0 postgresql:///queue ; the queue\n"
+                             "[connection a]\npostgresql = user= #1 password='a ;b' # its own",
+                             &config, &err));
+    assert_string_equal(config.database, "postgresql:///queue");
+    assert_string_equal(config.connections->postgresql, "user= #1 password='a ;b'");
+}
+
 TEST(a_long_line_arrives_whole_or_is_refused)
 {
     for (int size = 16000; size <= 17000; size += 1000) {
@@ -107,6 +120,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defaults_are_the_documented_ones),
         cmocka_unit_test(a_file_as_people_save_it_reads_like_a_clean_one),
+        cmocka_unit_test(a_comment_may_follow_a_libpq_string),
         cmocka_unit_test(a_long_line_arrives_whole_or_is_refused),
         cmocka_unit_test(mistakes_name_their_line_and_cure),
         cmocka_unit_test(odbc_attributes_follow_braces),
