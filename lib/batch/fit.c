@@ -493,6 +493,10 @@ static bool fit_json(const struct fit *fit)
 
     if (!fit_text(fit))
         return false;
+    if (has(fit->to, TRAIT_DOUBLES) &&
+        json_text_inexact_number(fit->value->bytes, fit->value->size, &(size_t){0}))
+        return refuse(fit, "Make the target column text, or correct the row.",
+                      "would round a number in the value");
     if (!has(fit->to, TRAIT_UNIQUE_KEYS) || has(fit->from, TRAIT_UNIQUE_KEYS))
         return true;
     json_auto_t *json =

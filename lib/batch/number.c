@@ -208,3 +208,41 @@ bool real_parse(const char *text, size_t size, bool single, double *real)
     *real = single ? strtof(terminated, &end) : strtod(terminated, &end);
     return end == terminated + size;
 }
+
+static bool survives_as_json_number(const char *text, size_t size)
+{
+    AUTO(buffer_free) struct buffer back = {0};
+    struct decimal decimal;
+    struct decimal read_back;
+    int64_t integer;
+    double real;
+
+    if (!decimal_parse(text, size, &decimal))
+        return false;
+    if (skip_digits(text + (*text == '-'), text + size) == text + size &&
+        decimal_to_integer(&decimal, &integer))
+        return true;
+    if (!real_parse(text, size, false, &real))
+        return false;
+    real_write(&back, real);
+    return decimal_parse(back.data, back.size, &read_back) && decimal_equal(&decimal, &read_back);
+}
+
+const char *json_text_inexact_number(const char *text, size_t size, size_t *number_size)
+{
+    for (size_t at = 0; at < size; at++) {
+        size_t start = at;
+
+        if (text[at] == '"') {
+            for (at++; at < size && text[at] != '"'; at++)
+                at += text[at] == '\\';
+        } else if (is_digit(text[at]) || text[at] == '-') {
+            while (at + 1 < size && text[at + 1] && strchr("0123456789.eE+-", text[at + 1]))
+                at++;
+            *number_size = at + 1 - start;
+            if (!survives_as_json_number(text + start, *number_size))
+                return text + start;
+        }
+    }
+    return NULL;
+}

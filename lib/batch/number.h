@@ -48,3 +48,6 @@ void float_write(struct buffer *out, float real);
 bool real_parse_special(const char *text, size_t size, double *real);
 /* Reads a float that an engine wrote out. */
 bool real_parse(const char *text, size_t size, bool single, double *real);
+
+/* The first number in a JSON text that is neither a 64-bit integer nor reads back from a double, or NULL. */
+const char *json_text_inexact_number(const char *text, size_t size, size_t *number_size);

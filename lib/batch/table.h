@@ -39,7 +39,8 @@ enum type_trait {
     TRAIT_SET = 1 << 11,          /* holds any of `members`, in their order, with commas between */
     TRAIT_SCALED = 1 << 12,       /* a float that is rounded to `scale` */
     TRAIT_YEAR = 1 << 13,         /* an integer that also holds 0, outside its range */
-    TRAIT_LEGACY = 1 << 14, /* text in a character set that Unicode does not cover; see VALUE_UNMAPPED */
+    TRAIT_LEGACY = 1 << 14,  /* text in a character set that Unicode does not cover; see VALUE_UNMAPPED */
+    TRAIT_DOUBLES = 1 << 15, /* JSON that keeps its numbers as 64-bit integers and doubles */
 };
 
 struct type {

@@ -340,24 +340,13 @@ static bool parse_settings(const json_t *json, struct payload *payload, struct e
 }
 
 /* jansson reads a fraction into a double without saying whether that lost digits. */
-static bool check_fractions(const char *text, struct error *err)
+static bool check_numbers(const char *text, struct error *err)
 {
-    for (const char *at = text; *at; at++) {
-        size_t size = strspn(at, "0123456789.eE+-");
-        struct decimal decimal;
+    size_t size;
+    const char *number = json_text_inexact_number(text, strlen(text), &size);
 
-        if (*at == '"') {
-            for (at++; *at != '"'; at++)
-                at += *at == '\\';
-        } else if (size) {
-            if (strspn(at, "0123456789-") < size && decimal_parse(at, size, &decimal) &&
-                (decimal.count > 15 || decimal.point < -300))
-                return bad(err, "Write it as a string, in quotes.", "the number %.*s would be rounded",
-                           (int)(size < 60 ? size : 60), at);
-            at += size - 1;
-        }
-    }
-    return true;
+    return !number || bad(err, "Write it as a string, in quotes.", "the number %.*s would be rounded",
+                          (int)(size < 60 ? size : 60), number);
 }
 
 bool payload_check_size(size_t size, struct error *err)
@@ -385,7 +374,7 @@ bool payload_parse(const char *text, struct arena *arena, struct payload *payloa
                               : "Correct it there.");
     }
     return check_shape(json, SHAPE_OBJECT, "", "payload", err) && check_keys(json, payload_keys, "", err) &&
-           check_fractions(text, err) && parse_source(json_object_get(json, "source"), arena, payload, err) &&
+           check_numbers(text, err) && parse_source(json_object_get(json, "source"), arena, payload, err) &&
            parse_target(json_object_get(json, "target"), arena, payload, err) &&
            parse_names(json_object_get(json, "key"), "key", arena, &payload->key, err) &&
            parse_options(json, arena, payload, err) && parse_settings(json, payload, err);

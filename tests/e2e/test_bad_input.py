@@ -1,4 +1,6 @@
 """A wrong payload is abandoned at once, with the cause and the cure, and the daemon goes on."""
+import json
+
 import pytest
 
 from harness.databases import ENGINES
@@ -23,7 +25,12 @@ BAD = [
     (payload({"table": "t", "where": "x" * (1 << 20)}), "bad payload", "1 MiB"),
     (payload({"table": "a.b.c"}), "bad payload", "schema.table"),
     (payload("t", mode="upsert"), "bad payload", "needs a key"),
-    (payload({"query": "SELECT 1", "params": [0.12345678901234568]}, "t"), "bad payload", "rounded", "string"),
+    (
+        json.dumps(payload({"query": "q", "params": [0.5]}, "t")).replace("0.5", "0.12345678901234567891"),
+        "bad payload",
+        "rounded",
+        "string",
+    ),
     (payload({"connection": "scr", "table": "t"}), "unknown connection", '"scr"', '"src"'),
     ({**payload("t"), "target": {"connection": "d" * 5000}}, "unknown connection", "ddd"),
     ({**payload("t"), "target": {"connection": "src"}}, "not permitted", "read-only"),

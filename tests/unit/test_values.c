@@ -96,6 +96,19 @@ TEST(floats_read_back_bit_for_bit)
     assert_string_equal(buffer_text(&text), "1.98-0-0.1");
 }
 
+TEST(json_numbers_that_a_double_would_round)
+{
+    static const char exact[] =
+        "[0.30000000000000004, -9223372036854775808, 1e300, 1.10, \"0.12345678901234567891\", true]";
+    static const char *const rounded[] = {"{\"a\\\"\": 0.12345678901234567891}", "9007199254740993.0",
+                                          "[1e999]", "123456789012345678901"};
+    size_t size;
+
+    assert_null(json_text_inexact_number(exact, strlen(exact), &size));
+    for (size_t i = 0; i < COUNT(rounded); i++)
+        assert_non_null(json_text_inexact_number(rounded[i], strlen(rounded[i]), &size));
+}
+
 TEST(utf8_is_strict)
 {
     static const char *const invalid[] = {"\xC0\x80", "\xED\xA0\x80", "\xF4\x90\x80\x80", "12345678\xE2\x82",
@@ -135,6 +148,7 @@ int main(void)
         cmocka_unit_test(what_is_not_a_date),
         cmocka_unit_test(decimals_are_read_exactly),
         cmocka_unit_test(floats_read_back_bit_for_bit),
+        cmocka_unit_test(json_numbers_that_a_double_would_round),
         cmocka_unit_test(utf8_is_strict),
         cmocka_unit_test(copy_numerics_survive_the_round_trip),
     };

@@ -238,7 +238,6 @@ static bool read_through_block(struct reader *reader, struct error *err)
            (reader->complete || error_set(err, ERROR_LINK, "the rows stopped before the last one"));
 }
 
-/* MySQL has no anonymous blocks. */
 static bool read_at_once(struct reader *reader, struct error *err)
 {
     AUTO(buffer_free) struct buffer sql = {0};
@@ -250,6 +249,61 @@ static bool read_at_once(struct reader *reader, struct error *err)
                                       .forms = forms,
                                       .sink = reader->sink},
                   err);
+}
+
+#define COPY_TABLE "waybill_rows"
+
+static bool run_own(struct db *db, const char *sql, struct error *err)
+{
+    return db_execute(db, sql, NO_PARAMS, err);
+}
+
+/* At READ COMMITTED, the one INSERT reads from a snapshot and locks no row. Strict mode makes the copy exact
+ * or an error. */
+static bool fill_copy(struct reader *reader, const char *columns, const char *select, struct error *err)
+{
+    struct db *db = reader->db;
+
+    return run_own(db, "SET SESSION sql_mode = concat(@@sql_mode, ',STRICT_ALL_TABLES')", err) &&
+           run_own(db, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", err) &&
+           run_own(db, "START TRANSACTION READ ONLY", err) &&
+           db_execute(db, arena_printf(&reader->arena, "INSERT INTO " COPY_TABLE " (%s) %s", columns, select),
+                      reader->selection->params, err);
+}
+
+/* MySQL has no anonymous blocks, so the rows get a key in a temporary table, if this login may make one. */
+static bool read_through_copy(struct reader *reader, struct error *err)
+{
+    static const struct column number = {.name = STAGE_ROW, .type = {.kind = TYPE_INTEGER, .size = 64}};
+    static const struct table copy = {.name.table = COPY_TABLE};
+    AUTO(buffer_free) struct buffer select = {0};
+    const struct selection *selection = reader->selection;
+    struct db *db = reader->db;
+    const char *columns = sql_each(db, &reader->arena, &selection->columns, "@", ", ");
+    struct error ignored;
+
+    buffer_printf(&select, "SELECT %s", columns);
+    sql_add_source(db, &select, selection);
+    const char *create = arena_printf(&reader->arena,
+                                      "CREATE TEMPORARY TABLE " COPY_TABLE " (" STAGE_ROW
+                                      " bigint AUTO_INCREMENT PRIMARY KEY) %s LIMIT 0",
+                                      buffer_text(&select));
+
+    if (!run_own(db, "ROLLBACK", err))
+        return false;
+    if (!db_run(db, &(struct statement){.sql = create, .params = selection->params, .verbatim = true}, err))
+        return error_reason(err) && run_own(db, db->dialect->begin_snapshot, err) &&
+               read_at_once(reader, err);
+    bool complete = fill_copy(reader, columns, buffer_text(&select), err);
+
+    reader->selection = &(struct selection){.table = &copy, .columns = selection->columns};
+    reader->key = (struct column_list){&(const struct column *){&number}, 1};
+    complete = complete && read_pages(reader, err);
+    reader->selection = selection;
+    reader->key = (struct column_list){0};
+    if (!run_own(db, "ROLLBACK", &ignored) || !run_own(db, "DROP TEMPORARY TABLE " COPY_TABLE, &ignored))
+        link_cut(db->link);
+    return complete;
 }
 
 bool mariadb_read(struct db *db, const struct selection *selection, struct row_sink sink, struct error *err)
@@ -264,7 +318,7 @@ bool mariadb_read(struct db *db, const struct selection *selection, struct row_s
     if (pageable)
         reader.key = key;
     bool complete = pageable                       ? read_pages(&reader, err)
-                    : db->flavour == FLAVOUR_MYSQL ? read_at_once(&reader, err)
+                    : db->flavour == FLAVOUR_MYSQL ? read_through_copy(&reader, err)
                                                    : read_through_block(&reader, err);
 
     row_space_free(&reader.last_key);

@@ -110,7 +110,7 @@ static struct type type_of(const struct facts *facts)
     if (is_one_of(name, " bit "))
         return (struct type){TYPE_BITS, TRAIT_PADS, facts->precision, .wire = WIRE_UNORDERED};
     if (is_one_of(name, " json "))
-        return (struct type){TYPE_JSON, TRAIT_UNIQUE_KEYS, .wire = WIRE_UNORDERED};
+        return (struct type){TYPE_JSON, TRAIT_UNIQUE_KEYS | TRAIT_DOUBLES, .wire = WIRE_UNORDERED};
     return (struct type){is_one_of(name, " uuid ") ? TYPE_UUID : TYPE_OTHER, .wire = WIRE_UNORDERED};
 }
 
