@@ -322,6 +322,18 @@ static bool check_trailing_spaces(const struct fit *fit, size_t *characters)
     return true;
 }
 
+static bool has_finer_than_micros(const struct value *text)
+{
+    for (size_t i = 0, place = 0; i < text->size; i++) {
+        char character = text->bytes[i];
+
+        place = character == '.' ? 1 : place && character >= '0' && character <= '9' ? place + 1 : 0;
+        if (place > 7 && character != '0')
+            return true;
+    }
+    return false;
+}
+
 static bool fit_text(const struct fit *fit)
 {
     const struct type *to = fit->to;
@@ -335,6 +347,8 @@ static bool fit_text(const struct fit *fit)
     value->form = VALUE_TEXT;
     if (measure.has_nul && has(to, TRAIT_NO_NUL))
         return refuse(fit, CORRECT, "cannot hold the NUL character");
+    if (has(to, TRAIT_MICROSECONDS) && has_finer_than_micros(value))
+        return refuse(fit, CORRECT, "holds 6 decimal places of a second, and the value has more");
     if (has(to, TRAIT_LOOSE))
         return true;
     if (to->widest_character && measure.widest > to->widest_character)

@@ -41,6 +41,7 @@ enum type_trait {
     TRAIT_YEAR = 1 << 13,         /* an integer that also holds 0, outside its range */
     TRAIT_LEGACY = 1 << 14,  /* text in a character set that Unicode does not cover; see VALUE_UNMAPPED */
     TRAIT_DOUBLES = 1 << 15, /* JSON that keeps its numbers as 64-bit integers and doubles */
+    TRAIT_MICROSECONDS = 1 << 16, /* a written form whose numbers are rounded to six places */
 };
 
 struct type {
@@ -65,6 +66,7 @@ struct column {
     const char *staged_as; /* the type for a stage to use, if not `declared` */
     bool server_rounds; /* only the server can tell if going from `staged_as` to `declared` loses anything */
     const char *written_as; /* a type in which a stage can hold its written form, if that can be cast back */
+    bool reads_inexactly;   /* has parts that may round or cut a literal */
     struct type type;
     int key_position; /* in the primary key, from 1; 0 if not in it */
     bool not_null;

@@ -178,14 +178,23 @@ static bool choose_key(struct plan *plan, struct arena *arena, struct error *err
     return true;
 }
 
-/* A value of one opaque type that goes into another must be written out the same by both. */
+/* Whether an opaque column could bend this source's values, in a way that only writing them out again shows.
+ */
+static bool is_recast(const struct plan *plan, const struct route *route)
+{
+    bool same_engine = strcmp(plan->source->engine, plan->target.engine) == 0;
+
+    if (!route->target || !route->target->written_as ||
+        column_list_index(&plan->key, route->target) < plan->key.count ||
+        (same_engine && strcmp(route->source->declared, route->target->declared) == 0))
+        return false;
+    return route->target->reads_inexactly || (same_engine && route->source->type.kind == TYPE_OTHER);
+}
+
 static void watch_recasts(struct plan *plan)
 {
     for (const struct route *route = plan->routes; route < plan->routes + plan->source->width; route++) {
-        if (!route->target || !route->target->written_as || route->source->type.kind != TYPE_OTHER ||
-            strcmp(plan->source->engine, plan->target.engine) != 0 ||
-            strcmp(route->source->declared, route->target->declared) == 0 ||
-            column_list_index(&plan->key, route->target) < plan->key.count)
+        if (!is_recast(plan, route))
             continue;
         struct column *column = &plan->target.columns[route->target - plan->target.columns];
 

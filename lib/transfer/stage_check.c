@@ -56,7 +56,8 @@ static bool check_column_rounding(struct load *load, const struct column *column
 
         if (!load_seek(load, row, err))
             return false;
-        error_put(err, ERROR_VALUE, "column \"%s\", %s: the target column (%s) would round or cut the value",
+        error_put(err, ERROR_VALUE,
+                  "column \"%s\", %s: the target column (%s) would round, cut or rewrite the value",
                   column->name, plan_name_row(&transfer->plan, row, load->source.values, arena),
                   column->declared);
         error_put_hint(err, "Widen the target column, or allow it with \"convert\": {\"%s\": \"round\"}.",

@@ -5,11 +5,16 @@
 #include "db/copy.h"
 #include "dialect/postgresql/postgresql.h"
 
+/* Composites, and arrays and ranges of anything but types that read a literal exactly or not at all. */
+#define NESTED                                                                                               \
+    "(b.typcategory IN ('A', 'C', 'R') AND b.typname NOT IN ('int4range', 'int8range', 'numrange', '_bool'," \
+    " '_bytea', '_int2', '_int4', '_int8', '_numeric', '_text', '_varchar', '_uuid', '_json', '_inet', '_cidr'))::int"
+
 /* Follows a list of attributes `a`, and resolves each domain to its base type `b`. */
 #define TYPE_FIELDS                                                                                      \
     "pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(b.oid, b.mod),"             \
     " pg_catalog.format_type(b.oid, -1), CASE WHEN b.typtype = 'e' THEN 'enum' WHEN b.typcategory = 'A'" \
-    " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, b.mod"
+    " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, b.mod, " NESTED
 #define BASE_TYPE                                                                                               \
     " CROSS JOIN LATERAL (WITH RECURSIVE d(oid, mod) AS (SELECT a.atttypid, a.atttypmod UNION ALL"              \
     " SELECT t.typbasetype, t.typtypmod FROM d JOIN pg_catalog.pg_type t ON t.oid = d.oid AND t.typtype = 'd')" \
@@ -22,6 +27,7 @@ enum field {
     BARE_BASE,
     BASE_NAME,
     MODIFIER,
+    READS_INEXACTLY,
     NAME,
     COLLATION,
     NOT_NULL,
@@ -95,6 +101,8 @@ static const struct {
     {"time", {TYPE_TIME, .scale = 6, .max = MICROS_A_DAY, .wire = WIRE_TIME}},
     {"timestamp", {TYPE_TIMESTAMP, TRAIT_INFINITY, .scale = 6, .wire = WIRE_TIMESTAMP}},
     {"timestamptz", {TYPE_INSTANT, TRAIT_INFINITY, .scale = 6, .wire = WIRE_INSTANT}},
+    {"interval", {TYPE_OTHER, .traits = TRAIT_NO_NUL | TRAIT_MICROSECONDS}},
+    {"timetz", {TYPE_OTHER, .traits = TRAIT_NO_NUL | TRAIT_MICROSECONDS}},
     {"uuid", {TYPE_UUID, .wire = WIRE_UUID}},
     {"json", {TYPE_JSON, TRAIT_NO_NUL, .wire = WIRE_TEXT}},
     {"jsonb", {TYPE_JSON, TRAIT_NO_NUL | TRAIT_UNIQUE_KEYS, .wire = WIRE_JSONB}},
@@ -147,6 +155,7 @@ static void read_type(const struct rows *rows, size_t row, struct column *column
         column->server_rounds = true;
     } else if (type->kind == TYPE_OTHER) {
         column->written_as = "text";
+        column->reads_inexactly = rows_integer(rows, row, READS_INEXACTLY);
     }
 }
 
