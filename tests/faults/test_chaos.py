@@ -4,7 +4,6 @@ import os
 import random
 import signal
 import time
-from pathlib import Path
 
 from harness.books import ROUTES, Books
 from harness.databases import ENGINES
@@ -16,8 +15,12 @@ SEED = int(os.environ.get("WAYBILL_SEED", 1))
 
 
 def footprint(pid):
-    """Resident MiB and open descriptors."""
-    return round(int(process_status(pid, "VmRSS")) / 1024, 1), len(list(Path(f"/proc/{pid}/fd").iterdir()))
+    """Resident MiB, and the descriptors that stay open: a sweep or a reconnect holds a few more for a moment."""
+    counts = []
+    for _ in range(20):
+        counts.append(len(os.listdir(f"/proc/{pid}/fd")))
+        time.sleep(0.025)
+    return round(int(process_status(pid, "VmRSS")) / 1024, 1), min(counts)
 
 
 class Chaos:
