@@ -51,7 +51,6 @@ class Link:
 
     def upstream(self, data):
         self.sent += len(data)
-        self.relay.sent += len(data)
         if not self.fate and (hook := self.relay.on_request) and (fate := hook(self, data)):
             self.decide(fate, data)
             if fate == LOSE_REPLY:
@@ -61,6 +60,7 @@ class Link:
                 timer.daemon = True
                 timer.start()
         if not self.fate:
+            self.relay.sent += len(data)
             self.server.sendall(data)
 
     def downstream(self, data):
@@ -94,7 +94,8 @@ class Relay:
         self.port = database.port = free_port()
         self.on_request = self.on_reply = None
         self.down = False
-        self.accepted = self.sent = 0
+        self.accepted = 0
+        self.sent = 0  # to the server; not what lay in a socket's buffer when its link was cut
         self.links = []
         self.lock = threading.Lock()
         self.listener = listen((database.host, self.port))
