@@ -262,19 +262,9 @@ static bool fit_decimal(const struct fit *fit)
     return true;
 }
 
-/* A "?" in a label may also stand for a character of four bytes, which the catalogue could not show. */
 static bool is_label(const char *label, const char *text, size_t size)
 {
-    size_t at = 0;
-
-    for (; *label && at < size; label++) {
-        bool hidden = *label == '?' && (unsigned char)text[at] >= 0xF0;
-
-        if (!hidden && *label != text[at])
-            return false;
-        at += hidden ? 4 : 1;
-    }
-    return !*label && at == size;
+    return strlen(label) == size && memcmp(label, text, size) == 0;
 }
 
 static size_t find_member(const struct name_list *members, size_t from, const char *text, size_t size)

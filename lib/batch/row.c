@@ -2,16 +2,21 @@
 
 #include <endian.h>
 
+void row_encode_head(struct buffer *chunk, const struct value *value)
+{
+    buffer_add_byte(chunk, (char)value->form);
+    if (value_has_bytes(value))
+        buffer_add(chunk, &(uint32_t){htole32(value->size)}, sizeof(uint32_t));
+    else if (value->form != VALUE_NULL)
+        buffer_add(chunk, &(uint64_t){htole64((uint64_t)value->integer)}, sizeof(uint64_t));
+}
+
 void row_encode(struct buffer *chunk, const struct value *row, size_t width)
 {
     for (const struct value *value = row; value < row + width; value++) {
-        buffer_add_byte(chunk, (char)value->form);
-        if (value_has_bytes(value)) {
-            buffer_add(chunk, &(uint32_t){htole32(value->size)}, sizeof(uint32_t));
+        row_encode_head(chunk, value);
+        if (value_has_bytes(value))
             buffer_add(chunk, value->bytes, value->size);
-        } else if (value->form != VALUE_NULL) {
-            buffer_add(chunk, &(uint64_t){htole64((uint64_t)value->integer)}, sizeof(uint64_t));
-        }
     }
 }
 

@@ -3,6 +3,8 @@
 
 #include "batch/value.h"
 
+/* All of a value but the bytes that it borrows. */
+void row_encode_head(struct buffer *chunk, const struct value *value);
 void row_encode(struct buffer *chunk, const struct value *row, size_t width);
 
 struct row_reader {

@@ -21,6 +21,7 @@
 /* Chunks start small, so that the loader starts early. Sent as text, a full one stays within 4 MiB. */
 #define FIRST_CHUNK_SIZE (256 * KIB)
 #define CHUNK_SIZE (1920 * KIB)
+#define HUGE_ROW_SIZE (32 * MIB)
 #define ROW_SIZE_LIMIT (1000 * MIB)
 
 enum record_kind {
@@ -116,16 +117,21 @@ static uint64_t checksum_of(const char *bytes, size_t size, int64_t rows)
     return XXH3_64bits_withSeed(bytes, size, (uint64_t)rows);
 }
 
+static bool write_head(struct spool *spool, enum record_kind kind, const struct chunk *place,
+                       struct error *err)
+{
+    const struct record record = {htole32(kind), htole32(SPOOL_FORMAT), htole32((uint32_t)place->rows),
+                                  htole32((uint32_t)place->size), htole64(place->checksum)};
+
+    return write_all(spool, &record, sizeof(record), err);
+}
+
 static bool write_record(struct spool *spool, enum record_kind kind, const char *bytes, struct chunk *place,
                          struct error *err)
 {
     place->checksum = checksum_of(bytes, place->size, place->rows);
     place->offset = spool->end + (int64_t)sizeof(struct record);
-
-    const struct record record = {htole32(kind), htole32(SPOOL_FORMAT), htole32((uint32_t)place->rows),
-                                  htole32((uint32_t)place->size), htole64(place->checksum)};
-
-    return write_all(spool, &record, sizeof(record), err) && write_all(spool, bytes, place->size, err);
+    return write_head(spool, kind, place, err) && write_all(spool, bytes, place->size, err);
 }
 
 static bool write_json(struct spool *spool, enum record_kind kind, const json_t *json, struct error *err)
@@ -145,6 +151,7 @@ static void publish_chunk(struct spool *spool, struct chunk chunk)
     chunk.number = ++totals->chunks;
     chunk.first_row = totals->rows + 1;
     totals->rows += chunk.rows;
+    totals->has_huge_row |= chunk.size > HUGE_ROW_SIZE;
     totals->bytes += (int64_t)chunk.size;
     totals->digest =
         XXH3_64bits_withSeed(&(uint64_t){htole64(chunk.checksum)}, sizeof(uint64_t), totals->digest);
@@ -162,11 +169,43 @@ static bool flush_chunk(struct spool *spool, struct error *err)
     publish_chunk(spool, chunk);
     /* Starts the disk now, so that sealing has little left to wait for. */
     sync_file_range(spool->file, chunk.offset, (off_t)chunk.size, SYNC_FILE_RANGE_WRITE);
-    if (spool->pending.capacity > 4 * CHUNK_SIZE)
-        buffer_free(&spool->pending);
+
     spool->pending.size = 0;
     spool->pending_rows = 0;
     spool->chunk_size = MIN(2 * spool->chunk_size, CHUNK_SIZE);
+    return true;
+}
+
+static bool write_hashed(struct spool *spool, XXH3_state_t *hash, const char *bytes, size_t size,
+                         struct error *err)
+{
+    XXH3_64bits_update(hash, bytes, size);
+    return write_all(spool, bytes, size, err);
+}
+
+/* A row that fills a chunk goes to the file from where it lies. The record's head follows, once it is known.
+ */
+static bool write_large_row(struct spool *spool, const struct value *row, size_t width, struct error *err)
+{
+    struct buffer *head = &spool->pending;
+    struct chunk chunk = {.rows = 1, .offset = spool->end += (int64_t)sizeof(struct record)};
+    XXH3_state_t hash;
+
+    XXH3_INITSTATE(&hash);
+    XXH3_64bits_reset_withSeed(&hash, (uint64_t)chunk.rows);
+    for (const struct value *value = row; value < row + width; value++, head->size = 0) {
+        row_encode_head(head, value);
+        if (!write_hashed(spool, &hash, head->data, head->size, err) ||
+            (value_has_bytes(value) && !write_hashed(spool, &hash, value->bytes, value->size, err)))
+            return false;
+    }
+    chunk.size = (size_t)(spool->end - chunk.offset);
+    chunk.checksum = XXH3_64bits_digest(&hash);
+    spool->end = chunk.offset - (int64_t)sizeof(struct record);
+    if (!write_head(spool, RECORD_CHUNK, &chunk, err))
+        return false;
+    spool->end += (int64_t)chunk.size;
+    publish_chunk(spool, chunk);
     return true;
 }
 
@@ -235,6 +274,8 @@ bool spool_take_row(void *context, const struct value *row, size_t width, struct
         return false;
     if (spool->pending_rows && spool->pending.size + size > spool->chunk_size && !flush_chunk(spool, err))
         return false;
+    if (size > CHUNK_SIZE)
+        return write_large_row(spool, row, width, err);
     row_encode(&spool->pending, row, width);
     spool->pending_rows++;
     return true;
@@ -309,6 +350,11 @@ struct spool_totals spool_totals(struct spool *spool)
     return totals;
 }
 
+static bool is_available(const struct spool *spool, int64_t number)
+{
+    return number <= spool->totals.chunks && (spool->totals.sealed || !spool->totals.has_huge_row);
+}
+
 enum spool_wait spool_await(struct spool *spool, int64_t number, int64_t deadline_ms, struct chunk *chunk,
                             struct error *err)
 {
@@ -316,13 +362,13 @@ enum spool_wait spool_await(struct spool *spool, int64_t number, int64_t deadlin
     enum spool_wait outcome = SPOOL_LATE;
 
     pthread_mutex_lock(&spool->lock);
-    while (!spool->failed && !spool->totals.sealed && number > spool->totals.chunks &&
+    while (!spool->failed && !spool->totals.sealed && !is_available(spool, number) &&
            pthread_cond_clockwait(&spool->changed, &spool->lock, CLOCK_MONOTONIC, &deadline) == 0)
         continue;
     if (spool->failed) {
         *err = spool->failure;
         outcome = SPOOL_FAILED;
-    } else if (number <= spool->totals.chunks) {
+    } else if (is_available(spool, number)) {
         memcpy(chunk, spool->chunks.data + (size_t)(number - 1) * sizeof(*chunk), sizeof(*chunk));
         outcome = SPOOL_CHUNK;
     } else if (spool->totals.sealed) {

@@ -35,6 +35,7 @@ struct spool_totals {
     int64_t bytes;
     uint64_t digest; /* of the chunks' checksums, in order */
     bool sealed;
+    bool has_huge_row;
 };
 
 enum spool_wait {
@@ -63,7 +64,11 @@ const struct spool_header *spool_header(const struct spool *spool);
 struct spool_totals spool_totals(struct spool *spool);
 /* NULL until it is sealed. */
 json_t *spool_manifest(struct spool *spool);
-/* Waits for a chunk until `deadline_ms` on clock_ms(). SPOOL_FAILED comes with the writer's error. */
+/*
+ * Waits for a chunk until `deadline_ms` on clock_ms(). SPOOL_FAILED comes with the writer's error. After a
+ * huge row it waits for the seal, so that the writer's copy of that row and the reader's are not in memory
+ * together.
+ */
 enum spool_wait spool_await(struct spool *spool, int64_t number, int64_t deadline_ms, struct chunk *chunk,
                             struct error *err);
 /* Fails with ERROR_SPOOL if the bytes on disk are not those that were written. */

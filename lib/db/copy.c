@@ -6,8 +6,6 @@
 
 #include "db/pq.h"
 
-#define SEND_SIZE (128 * KIB)
-
 /* The signature, then empty flags and an empty extension. */
 static const char header[19] = "PGCOPY\n\377\r\n";
 static const char trailer[2] = {'\377', '\377'};
@@ -16,7 +14,8 @@ struct copy_loader {
     struct loader loader;
     struct db *db;
     struct column_list columns;
-    struct buffer pending;
+    struct copy_output output;
+    bool broken;
     bool binary;
     bool open;
 };
@@ -87,18 +86,22 @@ bool copy_read(struct db *db, const char *select, const struct column_list *colu
     return complete;
 }
 
-static bool send_pending(struct copy_loader *copy, struct error *err)
+static void drain(struct copy_output *output)
 {
-    PGconn *connection = pq_connection(copy->db);
-    bool sent = true;
+    struct copy_loader *copy = (struct copy_loader *)((char *)output - offsetof(struct copy_loader, output));
 
     link_enter(copy->db->link);
-    for (size_t at = 0; sent && at < copy->pending.size; at += 2 * SEND_SIZE)
-        sent = PQputCopyData(connection, copy->pending.data + at,
-                             (int)MIN(copy->pending.size - at, 2 * SEND_SIZE)) == 1;
+    copy->broken = copy->broken || PQputCopyData(pq_connection(copy->db), buffer_text(&output->pending),
+                                                 (int)output->pending.size) != 1;
     link_leave(copy->db->link);
-    copy->pending.size = 0;
-    if (sent)
+    output->pending.size = 0;
+}
+
+static bool send_pending(struct copy_loader *copy, size_t at_least, struct error *err)
+{
+    if (copy->output.pending.size >= at_least)
+        drain(&copy->output);
+    if (!copy->broken)
         return true;
     link_cut(copy->db->link);
     return pq_fail(copy->db, NULL, err);
@@ -109,10 +112,10 @@ static bool copy_add(struct loader *loader, const struct value *row, struct erro
     struct copy_loader *copy = (struct copy_loader *)loader;
 
     if (copy->binary)
-        copy_encode_binary(&copy->pending, &copy->columns, row);
+        copy_encode_binary(&copy->output, &copy->columns, row);
     else
-        copy_encode_text(&copy->pending, row, copy->columns.count);
-    return copy->pending.size < SEND_SIZE || send_pending(copy, err);
+        copy_encode_text(&copy->output, row, copy->columns.count);
+    return send_pending(copy, COPY_SEND_SIZE, err);
 }
 
 static bool end_copy(struct copy_loader *copy, const char *refusal, struct error *err)
@@ -131,8 +134,8 @@ static bool copy_finish(struct loader *loader, struct error *err)
     struct copy_loader *copy = (struct copy_loader *)loader;
 
     if (copy->binary)
-        buffer_add(&copy->pending, trailer, sizeof(trailer));
-    return send_pending(copy, err) && end_copy(copy, NULL, err);
+        buffer_add(&copy->output.pending, trailer, sizeof(trailer));
+    return send_pending(copy, 1, err) && end_copy(copy, NULL, err);
 }
 
 static void copy_free(struct loader *loader)
@@ -142,7 +145,7 @@ static void copy_free(struct loader *loader)
 
     if (copy->open && !copy->db->link->cut)
         end_copy(copy, "the load was called off", &expected);
-    buffer_free(&copy->pending);
+    buffer_free(&copy->output.pending);
     free(copy);
 }
 
@@ -160,10 +163,14 @@ bool copy_open_loader(struct db *db, const char *destination, const struct colum
         return false;
     struct copy_loader *copy = memory_new(sizeof(*copy));
 
-    *copy = (struct copy_loader){
-        {copy_add, copy_finish, copy_free, 0}, db, *columns, .binary = binary, .open = true};
+    *copy = (struct copy_loader){{copy_add, copy_finish, copy_free, 0},
+                                 db,
+                                 *columns,
+                                 .output.drain = drain,
+                                 .binary = binary,
+                                 .open = true};
     if (binary)
-        buffer_add(&copy->pending, header, sizeof(header));
+        buffer_add(&copy->output.pending, header, sizeof(header));
     *loader = &copy->loader;
     return true;
 }

@@ -30,9 +30,18 @@ bool copy_read(struct db *db, const char *select, const struct column_list *colu
 bool copy_open_loader(struct db *db, const char *destination, const struct column_list *columns,
                       struct loader **loader, struct error *err);
 
+#define COPY_SEND_SIZE (128 * KIB)
+
+struct copy_output {
+    struct buffer pending;
+    /* Takes what is pending, between the slices of a long value. May be NULL. */
+    void (*drain)(struct copy_output *output);
+};
+
 /* The codecs, one row at a time. */
-void copy_encode_binary(struct buffer *out, const struct column_list *columns, const struct value *row);
-void copy_encode_text(struct buffer *out, const struct value *row, size_t width);
+void copy_encode_binary(struct copy_output *output, const struct column_list *columns,
+                        const struct value *row);
+void copy_encode_text(struct copy_output *output, const struct value *row, size_t width);
 /* False unless the bytes are exactly one row. */
 bool copy_decode_binary(const char *bytes, size_t size, const struct column_list *columns,
                         struct row_space *row);

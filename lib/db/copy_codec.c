@@ -56,8 +56,21 @@ static void encode_numeric(struct buffer *out, const struct value *value)
     }
 }
 
-static void encode_field(struct buffer *out, enum wire wire, const struct value *value)
+static inline void add_sliced(struct copy_output *output, const struct value *value,
+                              void (*add)(struct buffer *, const void *, size_t))
 {
+    size_t at = 0;
+
+    for (; output->drain && value->size - at > COPY_SEND_SIZE; at += COPY_SEND_SIZE) {
+        add(&output->pending, value->bytes + at, COPY_SEND_SIZE);
+        output->drain(output);
+    }
+    add(&output->pending, value->bytes + at, value->size - at);
+}
+
+static void encode_field(struct copy_output *output, enum wire wire, const struct value *value)
+{
+    struct buffer *out = &output->pending;
     int32_t bits;
 
     switch (wire) {
@@ -93,45 +106,51 @@ static void encode_field(struct buffer *out, enum wire wire, const struct value 
         add_big_endian(out, value->size + (wire == WIRE_JSONB), 4);
         if (wire == WIRE_JSONB)
             buffer_add_byte(out, JSONB_VERSION);
-        buffer_add(out, value->bytes, value->size);
+        add_sliced(output, value, buffer_add);
     }
 }
 
-void copy_encode_binary(struct buffer *out, const struct column_list *columns, const struct value *row)
+void copy_encode_binary(struct copy_output *output, const struct column_list *columns,
+                        const struct value *row)
 {
-    add_big_endian(out, columns->count, 2);
+    add_big_endian(&output->pending, columns->count, 2);
     for (size_t i = 0; i < columns->count; i++)
         if (row[i].form == VALUE_NULL)
-            add_big_endian(out, UINT32_MAX, 4);
+            add_big_endian(&output->pending, UINT32_MAX, 4);
         else
-            encode_field(out, columns->items[i]->type.wire, &row[i]);
+            encode_field(output, columns->items[i]->type.wire, &row[i]);
 }
 
-static void add_escaped(struct buffer *out, const struct value *text)
+static void add_escaped(struct buffer *out, const void *bytes, size_t size)
 {
     static const char escapes[256] = {['\\'] = '\\', ['\t'] = 't', ['\n'] = 'n', ['\r'] = 'r'};
-    char *start = buffer_reserve(out, 2 * (size_t)text->size);
+    const char *text = bytes;
+    char *start = buffer_reserve(out, 2 * size);
     char *at = start;
 
-    for (size_t i = 0; i < text->size; i++) {
-        char escape = escapes[(unsigned char)text->bytes[i]];
+    for (size_t i = 0; i < size; i++) {
+        char escape = escapes[(unsigned char)text[i]];
 
         if (escape)
             *at++ = '\\';
-        *at++ = (char)(escape ? escape : text->bytes[i]);
+        *at++ = (char)(escape ? escape : text[i]);
     }
     out->size += (size_t)(at - start);
 }
 
-void copy_encode_text(struct buffer *out, const struct value *row, size_t width)
+void copy_encode_text(struct copy_output *output, const struct value *row, size_t width)
 {
+    struct buffer *out = &output->pending;
+
     for (size_t i = 0; i < width; i++) {
         if (row[i].form == VALUE_NULL) {
             buffer_add_text(out, "\\N");
         } else if (row[i].form == VALUE_TEXT) {
-            add_escaped(out, &row[i]);
+            add_sliced(output, &row[i], add_escaped);
+        } else if (row[i].form == VALUE_BYTES) {
+            buffer_add_text(out, "\\\\x");
+            add_sliced(output, &row[i], hex_add);
         } else {
-            buffer_add_text(out, row[i].form == VALUE_BYTES ? "\\" : "");
             value_write(out, &row[i]);
         }
         buffer_add_byte(out, i + 1 < width ? '\t' : '\n');

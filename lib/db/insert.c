@@ -16,6 +16,7 @@ struct insert_loader {
     size_t capacity, rows;
     struct value *values; /* while they wait, those with bytes hold an offset into `bytes` */
     struct buffer bytes;
+    bool *borrowed; /* of the first row: those that point at the caller's bytes instead */
 };
 
 static bool flush(struct insert_loader *insert, struct error *err)
@@ -26,7 +27,7 @@ static bool flush(struct insert_loader *insert, struct error *err)
     if (!insert->rows)
         return true;
     for (size_t i = 0; i < params.count; i++)
-        if (value_has_bytes(&insert->values[i]))
+        if (value_has_bytes(&insert->values[i]) && !(i < insert->width && insert->borrowed[i]))
             insert->values[i].bytes = bytes + insert->values[i].integer;
 
     char *last_comma = insert->sql.data + insert->head_size + insert->rows * insert->row_size - 1;
@@ -54,6 +55,7 @@ static bool insert_add(struct loader *loader, const struct value *row, struct er
     if (insert->bytes.size + size > STATEMENT_BYTES && !flush(insert, err))
         return false;
 
+    bool alone = size > STATEMENT_BYTES;
     struct value *copy = insert->values + insert->rows++ * insert->width;
 
     for (size_t i = 0; i < insert->width; i++) {
@@ -61,6 +63,11 @@ static bool insert_add(struct loader *loader, const struct value *row, struct er
         size_t start = insert->bytes.size;
 
         copy[i] = row[i];
+        /* A row that goes alone goes at once, so its bytes need no copy. */
+        if (insert->rows == 1 &&
+            (insert->borrowed[i] =
+                 alone && (form == VALUE_TEXT || (form == VALUE_BYTES && !insert->all_text))))
+            continue;
         if (form == VALUE_NULL || (!insert->all_text && (form == VALUE_INTEGER || form == VALUE_REAL)))
             continue;
         if (form == VALUE_BYTES && !insert->all_text) {
@@ -72,7 +79,7 @@ static bool insert_add(struct loader *loader, const struct value *row, struct er
         copy[i].integer = (int64_t)start;
         copy[i].size = (uint32_t)(insert->bytes.size - start);
     }
-    return insert->rows < insert->capacity || flush(insert, err);
+    return (insert->rows < insert->capacity && !alone) || flush(insert, err);
 }
 
 static bool insert_finish(struct loader *loader, struct error *err)
@@ -86,6 +93,7 @@ static void insert_free(struct loader *loader)
 
     buffer_free(&insert->sql);
     buffer_free(&insert->bytes);
+    free(insert->borrowed);
     free(insert->values);
     free(insert);
 }
@@ -101,6 +109,7 @@ struct loader *insert_loader(struct db *db, const struct insert_style *style)
                                .width = style->width,
                                .all_text = style->all_text,
                                .capacity = MAX(style->max_params / style->width, 1)};
+    insert->borrowed = memory_new(style->width * sizeof(bool));
     insert->values = memory_new(insert->capacity * style->width * sizeof(struct value));
     for (size_t i = 0; i < style->width; i++)
         buffer_printf(&row, "%c%s", i ? ',' : '(', style->placeholders ? style->placeholders[i] : "?");

@@ -87,6 +87,9 @@ struct dialect {
     const char *list_tables; /* names LIKE ?, in the default schema */
     /* For each column of each foreign key to table (?, ?), in order: see enum reference_field. */
     const char *list_references;
+    /* For an engine that hides some foreign keys: a row if none is hidden from this login; and how to turn
+     * their actions off and on. */
+    const char *sees_all_references, *references_off, *references_on;
     const char *session_busy; /* a row if the session tagged ? is at work, rather than waiting for us */
     /* For an engine that can refuse, for a while, to end a session of ours. */
     const char *brief_lock_waits, *patient_lock_waits;

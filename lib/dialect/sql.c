@@ -64,6 +64,18 @@ const char *sql_staged_values(const struct db *db, struct arena *arena, const st
     return arena_text(arena, buffer_text(&sql));
 }
 
+const char *sql_staged_match(const struct db *db, struct arena *arena, const struct column_list *key,
+                             const char *target)
+{
+    AUTO(buffer_free) struct buffer sql = {0};
+
+    for (size_t i = 0; i < key->count; i++)
+        buffer_printf(&sql, "%s%s.%s = %s", separator(i, " AND "), target,
+                      sql_name(db, arena, key->items[i]->name),
+                      sql_staged_values(db, arena, &(struct column_list){&key->items[i], 1}, false));
+    return arena_text(arena, buffer_text(&sql));
+}
+
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection)
 {
     AUTO(arena_free) struct arena arena = {0};

@@ -14,6 +14,9 @@ const char *sql_each(const struct db *db, struct arena *arena, const struct colu
 /* The columns of stage `s`. Those that the server may round, or else all, are cast to the target's types. */
 const char *sql_staged_values(const struct db *db, struct arena *arena, const struct column_list *columns,
                               bool cast_all);
+/* The condition that a row of `target` has the key of a row of stage `s`. */
+const char *sql_staged_match(const struct db *db, struct arena *arena, const struct column_list *key,
+                             const char *target);
 /* Adds " FROM ..." and any WHERE. Users' SQL stands on lines of its own, as it may end in a comment. */
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection);
 /* Runs a user's query for no rows, to learn its columns. */

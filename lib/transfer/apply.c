@@ -56,7 +56,7 @@ static bool apply_once(struct transfer *transfer, const struct error *failure, s
     bool check_keys = plan->keyed || (plan->key.count && failure && failure->code == ERROR_DUPLICATE &&
                                       !transfer->payload.max_rejects);
 
-    if ((check_keys && !stage_check_keys(transfer, err)) || !stage_check_rounding(transfer, err) ||
+    if (!stage_check_rounding(transfer, err) || (check_keys && !stage_check_keys(transfer, err)) ||
         !delete_prepare(transfer, &deletion, err) ||
         (!deletion.after_merge && !delete_rows(&deletion, rows > 0, &tally, err)) ||
         !merge_stage(transfer, failure, &tally, err) ||

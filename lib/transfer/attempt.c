@@ -207,7 +207,10 @@ static bool clear_target(struct transfer *transfer)
 static json_t *close_transfer(struct transfer *transfer, json_t *report)
 {
     json_object_update_missing_new(report, progress_to_json(&transfer->host->progress));
+    bool bloated = transfer->spool && spool_totals(transfer->spool).has_huge_row;
     extract_close(transfer);
+    if (bloated)
+        endpoints_close(&transfer->host->endpoints);
     json_decref(transfer->rejects);
     arena_free(&transfer->arena);
     endpoints_rest(&transfer->host->endpoints);

@@ -51,7 +51,7 @@ bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct
             reference->to_itself = !strcmp(reference->table.schema, target->schema) &&
                                    !strcmp(reference->table.table, target->table);
             deletion->references = reference;
-            deletion->after_merge |= reference->to_itself && merge_matches_rows(transfer);
+            deletion->after_merge |= reference->to_itself && payload_matches_rows(&transfer->payload);
         }
         reference->columns = extend_list(transfer, reference->columns, rows_text(&rows, i, REFERENCE_COLUMN));
         reference->referred_columns = extend_list(transfer, reference->referred_columns,
@@ -64,20 +64,13 @@ bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct
  * delete nothing. */
 static const char *doomed_condition(struct transfer *transfer)
 {
-    AUTO(buffer_free) struct buffer match = {0};
     const struct plan *plan = &transfer->plan;
 
-    if (!merge_matches_rows(transfer))
+    if (!payload_matches_rows(&transfer->payload))
         return "1 = 1";
     /* Not every engine lets a DELETE give its table an alias. */
-    for (size_t i = 0; i < plan->key.count; i++) {
-        const char *name = sql_name(transfer->target, &transfer->arena, plan->key.items[i]->name);
-
-        buffer_printf(&match, "%s%s.%s = %s.%s", separator(i, " AND "), plan->target_sql, name,
-                      transfer->stage_sql, name);
-    }
-    return arena_printf(&transfer->arena, "NOT EXISTS (SELECT 1 FROM %s WHERE %s)", transfer->stage_sql,
-                        buffer_text(&match));
+    return arena_printf(&transfer->arena, "NOT EXISTS (SELECT 1 FROM %s s WHERE %s)", transfer->stage_sql,
+                        sql_staged_match(transfer->target, &transfer->arena, &plan->key, plan->target_sql));
 }
 
 static bool has_rows(struct transfer *transfer, const char *table, const char *condition, bool *any,
@@ -151,6 +144,34 @@ static bool delete_leaves(const struct deletion *deletion, const char *doomed, s
     return true;
 }
 
+static bool delete_checked(const struct deletion *deletion, const char *doomed, struct tally *tally,
+                           struct error *err)
+{
+    struct transfer *transfer = deletion->transfer;
+
+    return (!transfer->target->dialect->checks_each_row || delete_leaves(deletion, doomed, tally, err)) &&
+           delete_where(transfer, doomed, tally, err);
+}
+
+/* A key that this login cannot see may cascade. A trial shows that none forbids the delete; the real one sets
+ * none off. */
+static bool delete_without_cascades(const struct deletion *deletion, const char *doomed, struct tally *tally,
+                                    struct error *err)
+{
+    struct db *db = deletion->transfer->target;
+    struct error restoring;
+
+    if (!savepoint_set(db, err) || !delete_checked(deletion, doomed, &(struct tally){0}, err) ||
+        !savepoint_undo(db, err))
+        return false;
+
+    bool deleted = db_execute(db, db->dialect->references_off, NO_PARAMS, err) &&
+                   delete_where(deletion->transfer, doomed, tally, err);
+    if (!db_execute(db, db->dialect->references_on, NO_PARAMS, &restoring))
+        link_cut(db->link);
+    return deleted;
+}
+
 bool delete_rows(const struct deletion *deletion, bool any_rows, struct tally *tally, struct error *err)
 {
     struct transfer *transfer = deletion->transfer;
@@ -172,6 +193,11 @@ bool delete_rows(const struct deletion *deletion, bool any_rows, struct tally *t
     for (const struct reference *each = deletion->references; each; each = each->next)
         if (each->cascades && !check_cascade(transfer, each, doomed, err))
             return false;
-    return (!transfer->target->dialect->checks_each_row || delete_leaves(deletion, doomed, tally, err)) &&
-           delete_where(transfer, doomed, tally, err);
+
+    const char *sees_all = transfer->target->dialect->sees_all_references;
+    struct rows seen = {.count = 1};
+    if (sees_all && !db_select(transfer->target, &transfer->arena, sees_all, NO_PARAMS, &seen, err))
+        return false;
+    return seen.count ? delete_checked(deletion, doomed, tally, err)
+                      : delete_without_cascades(deletion, doomed, tally, err);
 }

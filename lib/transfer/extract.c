@@ -4,13 +4,21 @@
 
 #include "transfer/transfer.h"
 
+static struct endpoint *source_endpoint(const struct transfer *transfer)
+{
+    return endpoints_find(&transfer->host->endpoints, transfer->source_config, ACCESS_READ);
+}
+
 static void *extract(void *context)
 {
     struct transfer *transfer = context;
     struct error err;
+    bool complete = source_read(&transfer->source, (struct row_sink){spool_take_row, transfer->spool}, &err);
 
-    if (!source_read(&transfer->source, (struct row_sink){spool_take_row, transfer->spool}, &err) ||
-        !spool_seal(transfer->spool, &err))
+    /* A driver keeps the room that a huge row needed for as long as its connection lasts. */
+    if (spool_totals(transfer->spool).has_huge_row)
+        db_close(&source_endpoint(transfer)->db);
+    if (!complete || !spool_seal(transfer->spool, &err))
         spool_fail(transfer->spool, &err);
     return NULL;
 }
@@ -67,7 +75,7 @@ void extract_finish(struct transfer *transfer, bool cancel)
     if (cancel && !spool_totals(transfer->spool).sealed) {
         spool_fail(transfer->spool,
                    &(struct error){.code = ERROR_SPOOL, .message = "the extract was called off"});
-        link_cut(transfer->source.db->link);
+        link_cut(&source_endpoint(transfer)->link);
     }
     pthread_join(transfer->extractor, NULL);
     transfer->extracting = false;

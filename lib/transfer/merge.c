@@ -18,19 +18,11 @@ struct merge {
     struct load load;
 };
 
-bool merge_matches_rows(const struct transfer *transfer)
-{
-    enum mode mode = transfer->payload.mode;
-
-    return mode == MODE_UPSERT || mode == MODE_MIRROR ||
-           (mode == MODE_REPLACE && transfer->payload.max_rejects);
-}
-
 /* A plain upsert finds rows through the target's primary key. Otherwise there may be no index but the
  * stage's. */
 bool merge_indexes_stage(const struct transfer *transfer)
 {
-    return transfer->target->dialect->index_stage && merge_matches_rows(transfer) &&
+    return transfer->target->dialect->index_stage && payload_matches_rows(&transfer->payload) &&
            (transfer->payload.mode != MODE_UPSERT || transfer->payload.key.count);
 }
 
@@ -90,7 +82,7 @@ static void add_insert(struct transfer *transfer, struct buffer *sql, const stru
         buffer_printf(
             sql, " AND s." STAGE_ROW " NOT IN (SELECT s." STAGE_ROW " FROM %s s JOIN %s t ON %s WHERE %s)",
             update->stage, update->target, update->match, update->range);
-    else if (merge_matches_rows(transfer))
+    else if (payload_matches_rows(&transfer->payload))
         buffer_printf(sql, " AND NOT EXISTS (SELECT 1 FROM %s t WHERE %s)", update->target, update->match);
 }
 
@@ -105,11 +97,11 @@ static bool merge_rows(void *context, int64_t first, int64_t last, struct error 
         .target = plan->target_sql,
         .stage = merge->transfer->stage_sql,
         .on_conflict = plan->target.on_conflict ? plan->target.on_conflict : "",
-        .match = sql_each(db, &arena, &plan->key, "t.@ = s.@", " AND "),
+        .match = sql_staged_match(db, &arena, &plan->key, "t"),
         .range = arena_printf(&arena, "s." STAGE_ROW " BETWEEN %" PRId64 " AND %" PRId64, first, last),
         .columns = updated_columns(plan, &arena),
     };
-    bool matching = merge_matches_rows(merge->transfer);
+    bool matching = payload_matches_rows(&merge->transfer->payload);
     int64_t updated = 0;
     int64_t inserted;
 

@@ -58,6 +58,12 @@ const char *mode_name(enum mode mode)
     return mode_names[mode];
 }
 
+bool payload_matches_rows(const struct payload *payload)
+{
+    return payload->mode == MODE_UPSERT || payload->mode == MODE_MIRROR ||
+           (payload->mode == MODE_REPLACE && payload->max_rejects);
+}
+
 static unsigned shape_of(const json_t *json)
 {
     return json_is_string(json)    ? SHAPE_TEXT

@@ -52,6 +52,8 @@ struct payload {
 
 bool payload_check_size(size_t size, struct error *err);
 bool payload_parse(const char *text, struct arena *arena, struct payload *payload, struct error *err);
+/* Whether rows are matched by a key. Replacing with rows set aside must know which old rows to keep. */
+bool payload_matches_rows(const struct payload *payload);
 const char *mode_name(enum mode mode);
 /* Reads "table" or "schema.table", where either part may be in double quotes, backticks or brackets. */
 bool table_name_parse(const char *text, struct arena *arena, struct table_name *name, struct error *err);

@@ -75,13 +75,6 @@ static bool given_key(const struct plan *plan, bool in_target, struct arena *are
     return true;
 }
 
-/* Replacing with rows set aside must know which old rows to keep. */
-static bool needs_key(const struct payload *payload)
-{
-    return payload->mode == MODE_UPSERT || payload->mode == MODE_MIRROR ||
-           (payload->mode == MODE_REPLACE && payload->max_rejects);
-}
-
 static bool lacks_key(const struct plan *plan, const char *why, struct error *err)
 {
     error_put(err, ERROR_PAYLOAD, "%s%s needs a key, but %s", mode_name(plan->payload->mode),
@@ -97,7 +90,7 @@ static bool plan_creation(struct db *db, struct arena *arena, struct plan *plan,
         return false;
     if (!key.count)
         key = table_key(plan->source, arena);
-    if (!key.count && needs_key(plan->payload))
+    if (!key.count && payload_matches_rows(plan->payload))
         return lacks_key(plan, "the target does not exist and the source has no primary key", err);
     return ddl_create_table(db, arena, plan, &key, err);
 }
@@ -158,7 +151,7 @@ static bool choose_key(struct plan *plan, struct arena *arena, struct error *err
 {
     if (!given_key(plan, true, arena, &plan->key, err))
         return false;
-    plan->keyed = plan->key.count || needs_key(plan->payload);
+    plan->keyed = plan->key.count || payload_matches_rows(plan->payload);
     if (!plan->key.count)
         plan->key = table_key(&plan->target, arena);
     if (!plan->key.count && plan->keyed)
@@ -185,7 +178,6 @@ static bool is_recast(const struct plan *plan, const struct route *route)
     bool same_engine = strcmp(plan->source->engine, plan->target.engine) == 0;
 
     if (!route->target || !route->target->written_as ||
-        column_list_index(&plan->key, route->target) < plan->key.count ||
         (same_engine && strcmp(route->source->declared, route->target->declared) == 0))
         return false;
     return route->target->reads_inexactly || (same_engine && route->source->type.kind == TYPE_OTHER);

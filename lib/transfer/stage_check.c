@@ -15,13 +15,13 @@ bool stage_check_keys(struct transfer *transfer, struct error *err)
     const char *names[2];
     struct rows twins;
 
-    if (!db_select(transfer->target, arena,
-                   arena_printf(arena,
-                                "SELECT min(" STAGE_ROW "), max(" STAGE_ROW ") FROM %s WHERE " STAGE_ROW
-                                " > 0"
-                                " GROUP BY %s HAVING count(*) > 1 ORDER BY 2 LIMIT 1",
-                                transfer->stage_sql, key),
-                   NO_PARAMS, &twins, err))
+    if (!db_select(
+            transfer->target, arena,
+            arena_printf(arena,
+                         "SELECT min(" STAGE_ROW "), max(" STAGE_ROW ") FROM %s s WHERE " STAGE_ROW " > 0"
+                         " GROUP BY %s HAVING count(*) > 1 ORDER BY 2 LIMIT 1",
+                         transfer->stage_sql, sql_staged_values(transfer->target, arena, &plan->key, false)),
+            NO_PARAMS, &twins, err))
         return false;
     if (!twins.count)
         return true;

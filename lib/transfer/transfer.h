@@ -126,7 +126,6 @@ bool apply_close(struct transfer *transfer, const struct tally *tally, struct er
 /* Writes the stage's rows. After `failure`, it goes row by row where it must, to find the bad ones. */
 bool merge_stage(struct transfer *transfer, const struct error *failure, struct tally *tally,
                  struct error *err);
-bool merge_matches_rows(const struct transfer *transfer);
 bool merge_indexes_stage(const struct transfer *transfer);
 
 struct deletion {

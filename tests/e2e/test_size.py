@@ -4,6 +4,7 @@ import hashlib
 import pytest
 
 from harness.databases import ENGINES
+from harness.relay import CUT
 from harness.util import SANITIZED
 from harness.waybill import payload
 
@@ -105,3 +106,24 @@ def test_largest_value_and_one_byte_more(waybill, pair):
     waybill.transfer(payload(query.format(256 << 20), "doc"))
 
     assert dst.run("SELECT length(body) FROM doc ORDER BY n") == [(1,), (256 << 20,), (1,)]
+    assert waybill.daemons[0].peak_mib() < 2 * 256 + 64, "only libpq's two copies are held together"
+
+
+@measures_memory
+@pytest.mark.parametrize("other_column", ["integer", "inet"])
+def test_a_huge_value_is_loaded_from_one_copy(waybill, pair, relay, other_column):
+    """A retry only loads, by binary or by text COPY."""
+    _, dst = pair("postgresql", "postgresql")
+    dst.run(f"CREATE TABLE doc (body bytea, other {other_column})")
+    relay(dst).when(b"state = 'committed'", CUT)
+    waybill.start(retry_delay="1h")
+    query = "SELECT repeat('x', CASE n WHEN 50 THEN 100 << 20 ELSE 1 END)::bytea AS body FROM generate_series(1, 99) n"
+    job = waybill.first_attempt(payload(query, "doc"))
+    waybill.daemons[0].stop()
+
+    daemon = waybill.start()
+    waybill.queue.run("SELECT waybill.retry(%s)", [job.id])
+
+    assert waybill.done(job.id).generation == 1
+    assert dst.run("SELECT count(*), sum(length(body)) FROM doc") == [(99, 98 + (100 << 20))]
+    assert daemon.peak_mib() < 100 + 32

@@ -8,13 +8,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     row_space_init(&row, 1);
     for (int wire = WIRE_NONE; wire <= WIRE_JSONB; wire++) {
-        AUTO(buffer_free) struct buffer text = {0};
+        struct copy_output output = {0};
         const struct column column = {.type.wire = wire};
 
         if (!copy_decode_binary((const char *)data, size,
                                 &(struct column_list){&(const struct column *){&column}, 1}, &row))
             continue;
-        copy_encode_text(&text, row.values, 1);
+        copy_encode_text(&output, row.values, 1);
+        AUTO(buffer_free) struct buffer text = output.pending;
         require(memchr(text.data, '\n', text.size) == text.data + text.size - 1);
     }
     return 0;

@@ -131,10 +131,11 @@ TEST(copy_numerics_survive_the_round_trip)
 
     row_space_init(&row, 1);
     for (size_t i = 0; i < COUNT(numbers); i++) {
-        AUTO(buffer_free) struct buffer wire = {0};
         struct value value = value_text(numbers[i]);
 
-        copy_encode_binary(&wire, &columns, &value);
+        struct copy_output output = {0};
+        copy_encode_binary(&output, &columns, &value);
+        AUTO(buffer_free) struct buffer wire = output.pending;
         assert_false(copy_decode_binary(wire.data, wire.size - 1, &columns, &row));
         assert_true(copy_decode_binary(wire.data, wire.size, &columns, &row));
         assert_string_equal(row.values[0].bytes, numbers[i]);

@@ -378,6 +378,55 @@ def test_replace_never_cascades(waybill, pair, target, action, reason):
     assert dst.run("SELECT * FROM t, child") == [(1, 1)]
 
 
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL", "RESTRICT"])
+def test_replace_never_cascades_into_a_table_that_the_login_cannot_see(waybill, pair, database, mariadb, action):
+    _, dst = pair("sqlite", "mariadb")
+    hidden = database("mariadb")
+    dst.user = f"blind_{dst.name}"
+    mariadb.admin(f"CREATE USER {dst.user} IDENTIFIED BY '{dst.password}'; GRANT ALL ON {dst.name}.* TO {dst.user}")
+    dst.run("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1)")
+    hidden.run(
+        f"CREATE TABLE child (t integer, FOREIGN KEY (t) REFERENCES {dst.name}.t (id) ON DELETE {action});"
+        "INSERT INTO child VALUES (1)"
+    )
+
+    job = waybill.first_attempt(payload("SELECT 1 AS id UNION SELECT 2", "t", mode="replace"))
+
+    assert (job.status, dst.count("t")) == (("abandoned", 1) if action == "RESTRICT" else ("done", 2))
+    assert hidden.run("SELECT * FROM child") == [(1,)]
+
+    mariadb.admin(f"GRANT REFERENCES, SELECT ON *.* TO {dst.user}")
+    waybill.daemons.pop().stop()
+    waybill.start()
+    assert waybill.first_attempt(payload("SELECT 3 AS id", "t", mode="mirror")).status == "abandoned"
+
+
+@pytest.mark.parametrize("kind", ["enum", "set"])
+def test_a_label_that_the_catalogue_cannot_show(waybill, pair, kind):
+    _, dst = pair("postgresql", "mariadb")
+    dst.run(f"CREATE TABLE t (mood {kind}('a🍐', 'b?'))")
+
+    for other in ("a🍎", "a?", "b🍐"):
+        waybill.refuse(payload(f"SELECT '{other}' AS mood", "t"), "value refused", 'column "mood"')
+    waybill.transfer(payload("SELECT 'a🍐' AS mood UNION ALL SELECT 'b?'", "t"))
+
+    assert dst.run("SELECT * FROM t ORDER BY 1") == [("a🍐",), ("b?",)]
+
+
+@pytest.mark.parametrize(
+    "declared, exact, bent",
+    [("real[]", "{1.5}", "{0.123456789123}"), ("money", "1.25", "1.255"), ("interval(0)", "00:00:01", "00:00:01.5")],
+)
+def test_a_key_is_not_rounded_either(waybill, pair, declared, exact, bent):
+    _, dst = pair("sqlite", "postgresql")
+    dst.run(f"CREATE TABLE t (k {declared} PRIMARY KEY, n integer)")
+
+    waybill.refuse(payload(f"SELECT '{bent}' AS k, 1 AS n", "t", mode="upsert"), "value refused", 'column "k"')
+    for n, mode in enumerate(["append", "upsert", "mirror"]):
+        waybill.transfer(payload(f"SELECT '{exact}' AS k, {n} AS n", "t", mode=mode))
+        assert dst.run("SELECT n FROM t WHERE k = %s", [exact]) == dst.run("SELECT n FROM t") == [(n,)]
+
+
 @pytest.mark.parametrize(
     "target, ddl",
     [

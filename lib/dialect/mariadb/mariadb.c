@@ -254,6 +254,11 @@ const struct dialect mariadb_dialect = {
         " FROM information_schema.referential_constraints r JOIN information_schema.key_column_usage k"
         " USING (constraint_schema, constraint_name, table_name, referenced_table_name)"
         " WHERE r.unique_constraint_schema = ? AND r.referenced_table_name = ? ORDER BY 1",
+    .sees_all_references =
+        "SELECT 1 FROM information_schema.user_privileges WHERE privilege_type IN ('REFERENCES', 'INSERT', 'DELETE')"
+        " AND replace(grantee, char(39), '') = current_user()",
+    .references_off = "SET SESSION foreign_key_checks = 0",
+    .references_on = "SET SESSION foreign_key_checks = 1",
     /* Inside a trigger or view that has a definer, a session is hidden from its own user. It is then at work.
      */
     .session_busy =

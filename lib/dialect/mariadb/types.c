@@ -179,6 +179,33 @@ static struct column read_column(const struct rows *rows, size_t row, struct are
     return column;
 }
 
+/* The server gives the true labels for their numbers. A login that may not ask keeps the catalogue's. */
+static bool read_hidden_labels(struct db *db, struct arena *arena, const struct table *table,
+                               struct column *column, struct error *err)
+{
+    AUTO(buffer_free) struct buffer fill = {0};
+    const struct name_list *members = &column->type.members;
+    struct rows labels = {0};
+
+    for (size_t i = 0; i < members->count; i++)
+        buffer_printf(&fill, "%s(%" PRIu64 ")", i ? ", " : "INSERT INTO waybill_labels VALUES ",
+                      column->type.traits & TRAIT_SET ? UINT64_C(1) << i : i + 1);
+    if (!db_execute(db,
+                    arena_printf(arena,
+                                 "CREATE TEMPORARY TABLE waybill_labels SELECT %s AS label FROM %s LIMIT 0",
+                                 sql_name(db, arena, column->name), sql_table(db, arena, &table->name)),
+                    NO_PARAMS, err))
+        return err->code == ERROR_FORBIDDEN;
+    if (!db_execute(db, buffer_text(&fill), NO_PARAMS, err) ||
+        !db_select(db, arena, "SELECT label FROM waybill_labels ORDER BY label", NO_PARAMS, &labels, err) ||
+        !db_execute(db, "DROP TEMPORARY TABLE waybill_labels", NO_PARAMS, err)) {
+        link_cut(db->link);
+        return false;
+    }
+    column->type.members = (struct name_list){labels.cells, labels.count};
+    return true;
+}
+
 static bool find_table(struct db *db, struct arena *arena, const struct table_name *name, struct rows *found,
                        struct error *err)
 {
@@ -219,6 +246,9 @@ bool mariadb_describe_table(struct db *db, struct arena *arena, const struct tab
         struct column *column = &table->columns[i];
 
         *column = read_column(&columns, i, arena);
+        if (column->staged_as && db->access == ACCESS_WRITE &&
+            !read_hidden_labels(db, arena, table, column, err))
+            return false;
         for (size_t k = 0; k < key.count; k++)
             if (strcmp(rows_text(&key, k, 0), column->name) == 0) {
                 column->key_position = (int)rows_integer(&key, k, 1);
