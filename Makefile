@@ -13,7 +13,7 @@ FUZZ_SECONDS ?= 20
 TESTS ?= tests
 CFLAGS ?= -O2 -g $(if $(SANITIZE),,-flto=auto -D_FORTIFY_SOURCE=2 -fstack-protector-strong)
 
-LIBRARIES = odbc odbcinst libpq libevent_core libsystemd jansson inih libxxhash
+LIBRARIES = odbc odbcinst libpq libevent_core libevent_extra libsystemd jansson inih libxxhash
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 LANGUAGE = -std=gnu11 -D_GNU_SOURCE -Ilib $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 WARNINGS = -Wall -Wextra -Werror -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
@@ -115,4 +115,4 @@ format:
 clean:
 	rm -rf build
 
--include $(OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(wildcard tests/*/rules.mk)

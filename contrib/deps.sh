@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the Debian packages that are missing for the given purposes: build, demo, test, lint.
+# Installs the Debian packages that are missing for the given purposes: build, demo, test, service, deb, lint, fuzz.
 set -eu
 
 packages_for() {
@@ -9,7 +9,9 @@ packages_for() {
     demo) echo postgresql sqlite3 libsqliteodbc unixodbc python3 python3-psycopg2 ;;
     test) echo postgresql mariadb-server-core mariadb-client-core sqlite3 unixodbc odbc-postgresql odbc-mariadb libsqliteodbc \
         libcmocka-dev python3 python3-pytest python3-pytest-xdist python3-psycopg2 python3-pymysql \
-        spin nftables iproute2 tzdata ;;
+        spin nftables iproute2 tzdata pgbouncer git ;;
+    deb) echo dpkg-dev debhelper ;;
+    service) echo systemd util-linux procps lintian man-db prometheus ;;
     lint) echo clang-format clang-tidy shellcheck flake8 libcmocka-dev ;;
     fuzz) echo clang libclang-rt-dev ;;
     *) echo "$0: unknown purpose \"$1\"" >&2 && exit 64 ;;
@@ -37,13 +39,23 @@ if [ "$(id -u)" -ne 0 ]; then
     as_root=sudo
 fi
 
+no_cluster=
+no_services=
+trap '$as_root rm -f -- ${no_cluster:+"$no_cluster"} ${no_services:+"$no_services"}' EXIT
+
 # The demo and the tests start servers of their own, so a new PostgreSQL is told not to make and start a cluster.
 case " $* " in *" postgresql "*)
     no_cluster=/etc/postgresql-common/createcluster.d/waybill.conf
-    trap '$as_root rm -f "$no_cluster"' EXIT
+    
     $as_root mkdir -p "$(dirname "$no_cluster")"
     echo 'create_main_cluster = false' | $as_root tee "$no_cluster" >/dev/null
     ;;
 esac
+# Nor is any other server started: the tests need only their programs.
+if [ ! -e /usr/sbin/policy-rc.d ]; then
+    no_services=/usr/sbin/policy-rc.d
+    printf '#!/bin/sh\nexit 101\n' | $as_root tee "$no_services" >/dev/null
+    $as_root chmod +x "$no_services"
+fi
 $as_root apt-get update -qq
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"

@@ -6,7 +6,7 @@
 #include "batch/spool.h"
 #include "commands.h"
 #include "dialect/dialect.h"
-#include "log.h"
+#include "output.h"
 #include "queue/schema.h"
 
 static bool report(bool ok, const char *subject, const char *text)
@@ -120,8 +120,8 @@ int command_check(const struct invocation *invocation)
     const struct connection_config *only;
     struct error err;
 
-    if (invocation->argument) {
-        if (config_find_connection(config, invocation->argument, &only, &err))
+    if (*invocation->arguments) {
+        if (config_find_connection(config, *invocation->arguments, &only, &err))
             return check_connection(config, only, &arena) ? EXIT_SUCCESS : EXIT_FAILURE;
         print_error(&err);
         return EXIT_USAGE;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "commands.h"
-#include "log.h"
+#include "output.h"
 #include "queue/schema.h"
 
 int command_migrate(const struct invocation *invocation)
@@ -14,7 +14,7 @@ int command_migrate(const struct invocation *invocation)
     struct error err;
     int64_t found;
 
-    if (invocation->option) {
+    if (member_flag(invocation->options, "print")) {
         schema_script(&script);
         return fputs(buffer_text(&script), stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     }

@@ -1,14 +1,12 @@
 /* A dry run: the same payload reader, plan and checks on values as a job, with nothing written. */
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
+
 #include <stdlib.h>
 
-#include "base/system.h"
-#include "base/text.h"
 #include "commands.h"
+#include "console.h"
 #include "dialect/sql.h"
-#include "log.h"
+#include "output.h"
 #include "transfer/plan.h"
 #include "transfer/source.h"
 
@@ -26,27 +24,12 @@ struct dry_run {
     int64_t refused;
 };
 
-PRINTF(1, 2) static void say(const char *format, ...)
-{
-    va_list arguments;
-    char *text;
-
-    va_start(arguments, format);
-    if (vasprintf(&text, format, arguments) >= 0) {
-        puts(make_printable(text, true));
-        free(text);
-    }
-    va_end(arguments);
-}
-
 static bool read_payload(struct dry_run *run, const char *path, struct error *err)
 {
-    AUTO(buffer_free) struct buffer file = {0};
+    const char *text;
 
-    if (!file_read(strcmp(path, "-") == 0 ? "/dev/stdin" : path, PAYLOAD_SIZE_LIMIT, &file, err) ||
-        !text_check_saved(&file, err))
-        return false;
-    return payload_parse(arena_text(&run->arena, text_after_bom(file.data)), &run->arena, &run->payload, err);
+    return read_payload_file(path, &run->arena, &text, err) &&
+           payload_parse(text, &run->arena, &run->payload, err);
 }
 
 static bool connect_both(struct dry_run *run, const struct config *config, struct error *err)
@@ -106,7 +89,7 @@ static bool check_row(void *context, const struct value *row, size_t width, stru
 
 static bool dry_run(struct dry_run *run, const struct invocation *invocation, struct error *err)
 {
-    if (!read_payload(run, invocation->argument, err) || !connect_both(run, invocation->config, err) ||
+    if (!read_payload(run, *invocation->arguments, err) || !connect_both(run, invocation->config, err) ||
         !source_open(run->source_db, &run->payload, &run->arena, &run->source, err) ||
         !plan_make(run->target_db, &run->payload, &run->source.selected, &run->arena, &run->plan, err))
         return false;
@@ -127,7 +110,6 @@ int command_plan(const struct invocation *invocation)
     struct error err;
     bool would_run = dry_run(&run, invocation, &err);
 
-    (void)fflush(stdout);
     if (!would_run)
         print_error(&err);
     db_close(&run.source_db);

@@ -1,90 +1,83 @@
-#include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 
 #include "commands.h"
-#include "log.h"
-#include "queue/schema.h"
+#include "console.h"
+#include "output.h"
 
-static const char status_sql[] =
-    "SELECT json_build_object("
-    " 'state', (SELECT coalesce(min(severity) FILTER (WHERE NOT ok), 'healthy') FROM waybill.health),"
-    " 'jobs', (SELECT json_object_agg(status, jobs) FROM waybill.status),"
-    " 'oldest_seconds', (SELECT json_object_agg(status, extract(epoch FROM oldest_age)::bigint) FROM waybill.status),"
-    " 'health', (SELECT json_agg(health) FROM waybill.health))";
+#define WATCH_EVERY_MS 1000
+#define CLEAR_SCREEN "\033[H\033[J"
 
-static bool read_status(const struct config *config, json_t **status, struct error *err)
+static void print_counts(const json_t *status, struct arena *arena)
 {
-    AUTO(arena_free) struct arena arena = {0};
-    struct link link;
-    AUTO(db_close) struct db *db = NULL;
-    struct rows rows;
-    int64_t version;
+    const char *name;
+    const json_t *each;
 
-    link_init(&link);
-    if (!queue_connect(config, &link, &db, err) || !schema_installed(db, &version, err) ||
-        !schema_check_not_newer(version, err))
-        return false;
-    if (version < schema_version()) {
-        error_put(err, ERROR_CONFIG, "the waybill schema is %s", version ? "out of date" : "not installed");
-        return error_hint(err, "Run \"waybill migrate\", or start the daemon.");
+    say("%-10s %10s  %s", "status", "jobs", "oldest");
+    json_object_foreach (json_object_get(status, "jobs"), name, each) {
+        const char *age =
+            show_duration(member_integer(json_object_get(status, "oldest_seconds"), name), arena);
+
+        say("%-10s %10" JSON_INTEGER_FORMAT "%s%s", name, json_integer_value(each),
+            json_integer_value(each) ? "  " : "", json_integer_value(each) ? age : "");
     }
-    if (!db_select(db, &arena, status_sql, NO_PARAMS, &rows, err))
-        return false;
-    *status = json_loads(rows_text(&rows, 0, 0), 0, NULL);
-    return *status || error_set(err, ERROR_DATABASE, "the queue's answer is not JSON");
 }
 
-static void print_age(int64_t seconds)
+static const char *one_line(const json_t *object, const char *key, struct arena *arena)
 {
-    if (seconds < 120)
-        printf("  %" PRId64 " s", seconds);
-    else if (seconds < 7200)
-        printf("  %" PRId64 " min", seconds / 60);
-    else if (seconds < 172800)
-        printf("  %" PRId64 " h", seconds / 3600);
-    else
-        printf("  %" PRId64 " days", seconds / 86400);
+    return make_printable(arena_printf(arena, "%s", member_text(object, key) ? member_text(object, key) : ""),
+                          false);
 }
 
 static void print_status(const json_t *status)
 {
     AUTO(arena_free) struct arena arena = {0};
-    const char *name;
     const json_t *each;
     size_t i;
 
-    printf("%-10s %10s  %s\n", "status", "jobs", "oldest");
-    json_object_foreach (json_object_get(status, "jobs"), name, each) {
-        printf("%-10s %10" JSON_INTEGER_FORMAT, name, json_integer_value(each));
-        if (json_integer_value(each))
-            print_age(member_integer(json_object_get(status, "oldest_seconds"), name));
-        putchar('\n');
-    }
-    putchar('\n');
+    print_counts(status, &arena);
     json_array_foreach (json_object_get(status, "health"), i, each)
-        printf("%-9s %-12s %s\n", member_flag(each, "ok") ? "ok" : member_text(each, "severity"),
-               member_text(each, "name"),
-               make_printable(arena_text(&arena, member_text(each, "detail")), false));
+        say("%s%-9s %-12s %s", i ? "" : "\n", member_flag(each, "ok") ? "ok" : member_text(each, "severity"),
+            member_text(each, "name"), one_line(each, "detail", &arena));
+    json_array_foreach (json_object_get(status, "schedules"), i, each)
+        say("%snext run  %s  %s", i ? "" : "\n", one_line(each, "next_run", &arena),
+            one_line(each, "name", &arena));
+    json_array_foreach (json_object_get(status, "working"), i, each)
+        say("%s%s", i ? "" : "\n", show_progress(each, &arena));
+}
+
+static int show_once(struct console *console, bool as_json, bool watching)
+{
+    json_auto_t *status = NULL;
+    struct error err;
+    bool known = console_ask_json(console, "SELECT waybill.overview()", NO_PARAMS, &status, &err);
+
+    if (watching && !as_json)
+        (void)fputs(output_is_live() ? CLEAR_SCREEN : "\n", stdout);
+    if (!known) {
+        print_error(&err);
+        return STATUS_UNKNOWN;
+    }
+    if (as_json)
+        print_json(status, watching);
+    else
+        print_status(status);
+
+    const char *state = member_text(status, "state");
+    return strcmp(state, "critical") == 0  ? STATUS_CRITICAL
+           : strcmp(state, "warning") == 0 ? STATUS_WARNING
+                                           : STATUS_HEALTHY;
 }
 
 int command_status(const struct invocation *invocation)
 {
-    json_auto_t *status = NULL;
-    struct error err;
+    AUTO(console_close) struct console console = {.config = invocation->config};
+    bool watching = member_flag(invocation->options, "watch");
 
-    if (!read_status(invocation->config, &status, &err)) {
-        print_error(&err);
-        return STATUS_UNKNOWN;
-    }
-    if (invocation->option) {
-        json_dumpf(status, stdout, JSON_INDENT(2));
-        putchar('\n');
-    } else {
-        print_status(status);
-    }
-    const char *state = member_text(status, "state");
+    for (;; poll(NULL, 0, WATCH_EVERY_MS)) {
+        int state = show_once(&console, member_flag(invocation->options, "json"), watching);
 
-    return strcmp(state, "critical") == 0  ? STATUS_CRITICAL
-           : strcmp(state, "warning") == 0 ? STATUS_WARNING
-                                           : STATUS_HEALTHY;
+        if (!watching || fflush(stdout) != 0)
+            return state;
+    }
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "base/config.h"
+#include "base/json.h"
 
 #define WAYBILL_VERSION "0.1.0"
 
 enum {
+    EXIT_UNRESOLVED = 2,
     EXIT_USAGE = 64,
     EXIT_CONFIG = 78, /* starting again will not help */
 };
@@ -19,14 +21,22 @@ enum {
 };
 
 struct invocation {
-    const struct config *config;
-    const char *argument; /* or NULL */
-    bool option;          /* the command's one option was given */
+    const char *command;
+    struct config *config;
+    char *const *arguments; /* ends with NULL */
+    json_t *options;        /* by name: each one's value, or true */
 };
+
+/* Reads the file, and checks all that can be checked without connecting. */
+bool load_checked_config(const char *path, struct config *config, struct error *err);
 
 int command_run(const struct invocation *invocation);
 int command_migrate(const struct invocation *invocation);
 int command_check(const struct invocation *invocation);
 int command_status(const struct invocation *invocation);
 int command_plan(const struct invocation *invocation);
+int command_submit(const struct invocation *invocation);
+int command_show(const struct invocation *invocation);
+/* Calls the SQL function that has the command's name. */
+int command_operate(const struct invocation *invocation);
 int worker_main(void);

@@ -8,6 +8,9 @@
 /* How long a job is given to get to its login, before another job may try that connection. */
 #define HEAD_START_MS 1000
 
+/* Behind a pooler no notification arrives. */
+#define POLL_MS 250
+
 void dispatch_on_progress(void *context, const json_t *progress)
 {
     struct supervisor *supervisor = context;
@@ -95,8 +98,12 @@ static void on_exchanged(void *context, json_t *reply)
     json_array_clear(supervisor->sending);
     for (size_t i = 0; i < json_array_size(claimed); i++)
         start_job(supervisor, json_array_get(claimed, i));
-    if (member_integer(reply, "next_due_ms"))
-        timer_start(supervisor->wake, member_integer(reply, "next_due_ms"));
+
+    int64_t wait_ms = member_integer(reply, "next_due_ms");
+    if (member_flag(supervisor->settings, "pooled") && (!wait_ms || wait_ms > POLL_MS))
+        wait_ms = POLL_MS;
+    if (wait_ms)
+        timer_start(supervisor->wake, wait_ms);
     supervisor_advance(supervisor);
 }
 
@@ -126,7 +133,7 @@ static bool is_sweeping(const struct pool *pool)
 
 static size_t jobs_wanted(const struct supervisor *supervisor)
 {
-    return supervisor->stage == RUNNING && !supervisor->reports_alone ? pool_idle(&supervisor->pool) : 0;
+    return supervisor->stage == RUNNING && !supervisor->reports_alone ? pool_vacancies(&supervisor->pool) : 0;
 }
 
 bool dispatch_is_due(const struct supervisor *supervisor)
@@ -147,10 +154,10 @@ void dispatch_exchange(struct supervisor *supervisor)
     json_array_extend(supervisor->sending, supervisor->reports);
     json_array_clear(supervisor->reports);
 
-    json_auto_t *request =
-        json_pack("{s:O, s:O, s:i, s:o, s:o, s:b}", "reports", supervisor->sending, "reached",
-                  supervisor->reached, "wanted", (int)jobs_wanted(supervisor), "held", held, "untried",
-                  untried, "may_sweep", supervisor->sweep_due && !is_sweeping(&supervisor->pool));
+    json_auto_t *request = json_pack(
+        "{s:b, s:O, s:O, s:i, s:o, s:o, s:b}", "spare", pool_is_full(&supervisor->pool), "reports",
+        supervisor->sending, "reached", supervisor->reached, "wanted", (int)jobs_wanted(supervisor), "held",
+        held, "untried", untried, "may_sweep", supervisor->sweep_due && !is_sweeping(&supervisor->pool));
 
     queue_client_call(supervisor->queue, "exchange", supervisor->settings, request, on_exchanged);
     json_array_clear(supervisor->reached);

@@ -5,19 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "base/text.h"
-
-char *make_printable(char *text, bool keep_lines)
-{
-    utf8_repair(text);
-    for (unsigned char *at = (unsigned char *)text; *at; at++) {
-        if (at[0] == 0xC2 && at[1] < 0xA0)
-            at[0] = at[1] = ' ';
-        else if ((*at < ' ' && !(keep_lines && *at == '\n')) || *at == 0x7F)
-            *at = ' ';
-    }
-    return text;
-}
+#include "output.h"
 
 void log_event(int priority, const char *format, ...)
 {
@@ -50,12 +38,4 @@ void log_error(int priority, const struct error *err)
     AUTO(arena_free) struct arena arena = {0};
 
     log_event(priority, "%s", error_describe(err, &arena));
-}
-
-void print_error(const struct error *err)
-{
-    AUTO(arena_free) struct arena arena = {0};
-
-    (void)fprintf(stderr, "waybill: %s\n",
-                  make_printable(arena_text(&arena, error_describe(err, &arena)), true));
 }

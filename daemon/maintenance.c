@@ -39,7 +39,19 @@ static void on_maintained(void *context, json_t *reply)
                            member_integer(each, "generation"));
     sd_notifyf(0, "WATCHDOG=1\nSTATUS=%zu of %zu workers busy", pool_busy(&supervisor->pool),
                supervisor->pool.count);
+    supervisor->archive_due = member_flag(reply, "more");
     supervisor_advance(supervisor);
+}
+
+static void measure_spool(struct supervisor *supervisor)
+{
+    int64_t used;
+    int64_t available;
+
+    if (!spool_store_measure(&supervisor->store, &used, &available))
+        used = available = 0;
+    json_object_set_new(supervisor->settings, "spool_used", json_integer(used));
+    json_object_set_new(supervisor->settings, "spool_free", json_integer(available));
 }
 
 void maintenance_run(struct supervisor *supervisor)
@@ -56,6 +68,7 @@ void maintenance_run(struct supervisor *supervisor)
         json_pack("{s:o, s:b, s:o}", "running", running, "may_reap", clock_ms() >= supervisor->may_reap_ms,
                   "spools", spool_store_list(&supervisor->store));
 
-    supervisor->tick_due = false;
+    measure_spool(supervisor);
+    supervisor->tick_due = supervisor->archive_due = false;
     queue_client_call(supervisor->queue, "maintain", supervisor->settings, request, on_maintained);
 }

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,6 +19,12 @@
 
 #define PATROL_MS 100
 #define EXIT_WAIT_MS 3000
+/* Once every worker has been on a transfer for this long, a spare one takes other jobs. */
+#define CROWDED_AFTER_MS 2000
+/* A transfer that needs longer gives the spare back, and waits for a regular worker. */
+#define SPARE_LIMIT_MS 3000
+/* Room for all workers and the spare, and for as many more that are on their way out. */
+#define PLACES (2 * (WORKERS_LIMIT + 1))
 
 /* A worker's word is never taken for which attempt it speaks of. */
 static json_t *identify(const struct worker *worker, json_t *message)
@@ -43,6 +50,9 @@ static void deliver_report(struct worker *worker, json_t *report)
     json_decref(worker->claim);
     json_decref(worker->progress);
     worker->claim = worker->progress = NULL;
+    worker->on_spare = false;
+    if (worker->outdated)
+        pool_refill(worker->pool);
     worker->pool->on_report(worker->pool->owner, report);
 }
 
@@ -75,10 +85,10 @@ static json_t *report_death(const struct worker *worker)
     json_object_set_new(report, "at_once", json_boolean(worker->blameless));
     if (down)
         json_object_set(report, "down", connecting);
+    if (worker->too_long)
+        json_object_set_new(report, "too_long", json_true());
     return report;
 }
-
-static void spawn(struct worker *worker);
 
 static void bury_if_gone(struct worker *worker)
 {
@@ -89,10 +99,11 @@ static void bury_if_gone(struct worker *worker)
     *worker = (struct worker){.pool = dead.pool};
     /* One that died idle waits for the next refill, in case it cannot even start. */
     if (!dead.claim) {
-        log_event(LOG_WARNING, "an idle worker ended; it will be replaced");
+        if (!dead.outdated)
+            log_event(LOG_WARNING, "an idle worker ended; it will be replaced");
         return;
     }
-    spawn(worker);
+    pool_refill(dead.pool);
     deliver_report(&dead, report_death(&dead));
 }
 
@@ -207,6 +218,33 @@ static void spawn(struct worker *worker)
     message_add(bufferevent_get_output(worker->channel), setup);
 }
 
+static bool is_script(const struct worker *worker)
+{
+    return strcmp(worker->job.kind, "sql") == 0;
+}
+
+static bool is_crowded(const struct pool *pool)
+{
+    int64_t long_ones = 0;
+
+    for (const struct worker *worker = pool->workers; worker < pool->workers + pool->count; worker++)
+        long_ones +=
+            worker->claim && !is_script(worker) && clock_ms() - worker->started_ms > CROWDED_AFTER_MS;
+    return pool->config->workers > 1 && long_ones >= pool->config->workers;
+}
+
+/* A sql job is left to run: it may be one that cannot be started again. */
+static void limit_spare(struct worker *worker)
+{
+    worker->on_spare &= (int64_t)pool_busy(worker->pool) > worker->pool->config->workers;
+    if (!worker->on_spare || is_script(worker) || *worker->cause ||
+        clock_ms() - worker->started_ms < SPARE_LIMIT_MS)
+        return;
+    worker->too_long = true;
+    pool_end_attempt(worker, "the job is too long for the spare worker, and will wait for a regular one",
+                     true);
+}
+
 /* Silence is counted in patrols, so that a supervisor that was itself frozen blames no one. */
 static void on_patrol(evutil_socket_t unused, short what, void *context)
 {
@@ -221,6 +259,8 @@ static void on_patrol(evutil_socket_t unused, short what, void *context)
             pool_end_attempt(worker, "the worker was frozen for longer than the lease", false);
         else if (worker->job.timeout_ms && clock_ms() - worker->started_ms > worker->job.timeout_ms)
             pool_end_attempt(worker, "the attempt ran past the job's timeout", false);
+        else
+            limit_spare(worker);
     }
     if (pool_busy(pool))
         timer_start(pool->patrol, PATROL_MS);
@@ -228,19 +268,35 @@ static void on_patrol(evutil_socket_t unused, short what, void *context)
 
 void pool_refill(struct pool *pool)
 {
-    for (size_t i = 0; i < pool->count; i++)
+    int64_t missing = pool->config->workers + is_crowded(pool);
+
+    for (struct worker *worker = pool->workers; worker < pool->workers + pool->count; worker++) {
+        /* At the end of its input it logs out of its databases, and exits. */
+        if (worker->outdated && !worker->claim && worker->channel)
+            shutdown(bufferevent_getfd(worker->channel), SHUT_WR);
+        missing -= worker->present && (!worker->outdated || worker->claim);
+    }
+    for (size_t i = 0; missing > 0 && i < PLACES; i++)
         if (!pool->workers[i].present) {
+            pool->count = MAX(pool->count, i + 1);
             pool->workers[i].pool = pool;
             spawn(&pool->workers[i]);
+            missing--;
         }
+}
+
+void pool_renew(struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++)
+        pool->workers[i].outdated = pool->workers[i].present;
+    pool_refill(pool);
 }
 
 void pool_start(struct pool *pool, struct event_base *base, const struct config *config)
 {
     pool->base = base;
     pool->config = config;
-    pool->count = (size_t)config->workers;
-    pool->workers = memory_new(pool->count * sizeof(struct worker));
+    pool->workers = memory_new(PLACES * sizeof(struct worker));
     pool->patrol = evtimer_new(base, on_patrol, pool);
     pool->child_signal = evsignal_new(base, SIGCHLD, on_child, pool);
     event_add(pool->child_signal, NULL);
@@ -272,16 +328,22 @@ void pool_close(struct pool *pool)
 
 static bool is_idle(const struct worker *worker)
 {
-    return worker->pid && worker->channel && !worker->claim && !*worker->cause;
+    return worker->pid && worker->channel && !worker->claim && !*worker->cause && !worker->outdated;
 }
 
-size_t pool_idle(const struct pool *pool)
+bool pool_is_full(const struct pool *pool)
 {
-    size_t idle = 0;
+    return (int64_t)pool_busy(pool) >= pool->config->workers;
+}
+
+size_t pool_vacancies(const struct pool *pool)
+{
+    int64_t allowed = pool->config->workers + is_crowded(pool) - (int64_t)pool_busy(pool);
+    int64_t idle = 0;
 
     for (size_t i = 0; i < pool->count; i++)
         idle += is_idle(&pool->workers[i]);
-    return idle;
+    return (size_t)MAX(MIN(idle, allowed), 0);
 }
 
 size_t pool_busy(const struct pool *pool)
@@ -303,6 +365,7 @@ bool pool_dispatch(struct pool *pool, json_t *claim)
             chosen = worker;
     if (!chosen || !job_from_json(claim, &chosen->job))
         return false;
+    chosen->on_spare = pool_is_full(pool);
     chosen->claim = json_incref(claim);
     chosen->started_ms = clock_ms();
     chosen->silent_ms = 0;

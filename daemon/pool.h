@@ -17,17 +17,20 @@ struct worker {
     json_t *progress;
     int64_t started_ms; /* of its latest job */
     int64_t silent_ms;
+    bool on_spare; /* its job is one more than `workers` allows */
+    bool outdated; /* it has an earlier configuration, and takes no more jobs */
 
     /* Set when we kill it. */
     char cause[160];
     bool blameless;
+    bool too_long;
 };
 
 struct pool {
     struct event_base *base;
     const struct config *config;
     struct worker *workers;
-    size_t count;
+    size_t count; /* of the places ever used */
     struct event *child_signal, *patrol;
 
     void *owner;
@@ -38,11 +41,17 @@ struct pool {
 
 /* The owner and the callbacks must be set. */
 void pool_start(struct pool *pool, struct event_base *base, const struct config *config);
-/* Replaces workers that died while idle. */
+/* Replaces workers that died while idle, and starts the spare once it is needed. */
 void pool_refill(struct pool *pool);
 void pool_close(struct pool *pool);
 
-size_t pool_idle(const struct pool *pool);
+/* After a reload: each worker is replaced once it is idle. */
+void pool_renew(struct pool *pool);
+
+/* How many jobs it can start now. */
+size_t pool_vacancies(const struct pool *pool);
+/* Whether a further job would have to run on the spare worker. */
+bool pool_is_full(const struct pool *pool);
 size_t pool_busy(const struct pool *pool);
 /* False if no worker is idle. */
 bool pool_dispatch(struct pool *pool, json_t *claim);

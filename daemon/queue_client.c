@@ -17,6 +17,7 @@
 struct queue_client {
     struct event_base *base;
     const struct config *config;
+    struct config dialed_config; /* a copy, as the other may be reloaded meanwhile */
     struct queue_handlers handlers;
     struct event *deadline, *reconnect;
     int64_t reconnect_ms;
@@ -38,32 +39,23 @@ struct queue_client {
 };
 
 /* Long enough for a busy server, and short enough to save the lease. */
-static int64_t call_limit_ms(const struct config *config)
+static int64_t call_limit_ms(const struct queue_client *client)
 {
-    return MAX(MIN(config->net_timeout_ms, config->lease_ms / 2), 3000);
+    const struct config *config = client->config;
+
+    return client->handlers.patient ? config->net_timeout_ms
+                                    : MAX(MIN(config->net_timeout_ms, config->lease_ms / 2), 3000);
 }
 
 static bool open_session(struct queue_client *client, struct error *err)
 {
-    AUTO(arena_free) struct arena arena = {0};
-    int64_t limit_ms = call_limit_ms(client->config);
     int64_t version;
 
-    if (!queue_connect(client->config, &client->link, &client->db, err) ||
+    if (!queue_connect(&client->dialed_config, &client->link, &client->db, err) ||
         !schema_installed(client->db, &version, err))
         return false;
     client->migrating = version != schema_version();
-    if (client->migrating && !schema_migrate(client->db, &version, err))
-        return false;
-    client->migrating = false;
-    return db_run(
-        client->db,
-        &(struct statement){.sql = arena_printf(&arena,
-                                                "SET jit = off; SET statement_timeout = %" PRId64 ";"
-                                                " SET tcp_user_timeout = %" PRId64 "; LISTEN waybill",
-                                                limit_ms, limit_ms),
-                            .script = true},
-        err);
+    return !client->migrating || schema_migrate(client->db, &version, err);
 }
 
 static void *dial(void *context)
@@ -115,7 +107,10 @@ static void on_reconnect(evutil_socket_t unused, short what, void *context)
     struct queue_client *client = context;
 
     (void)unused, (void)what;
-    client->dialing = pthread_create(&client->dialer, NULL, dial, client) == 0;
+    config_free(&client->dialed_config);
+    client->dialing = config_parse(client->config->path, client->config->text, &client->dialed_config,
+                                   &client->dial_error) &&
+                      pthread_create(&client->dialer, NULL, dial, client) == 0;
     timer_start(client->dialing ? client->deadline : client->reconnect, client->config->net_timeout_ms);
 }
 
@@ -140,14 +135,14 @@ static bool take_results(struct queue_client *client, bool *complete)
 
     while (client->on_reply && !*complete && !PQisBusy(connection)) {
         AUTO(pq_clear) PGresult *result = PQgetResult(connection);
+        ExecStatusType status = PQresultStatus(result);
 
-        if (!result) {
-            *complete = true;
-        } else if (PQresultStatus(result) != PGRES_TUPLES_OK || PQntuples(result) != 1) {
+        *complete = status == PGRES_PIPELINE_SYNC;
+        if (status == PGRES_TUPLES_OK && PQntuples(result) == 1 && PQnfields(result) == 1) {
+            client->reply = json_loads(PQgetvalue(result, 0, 0), 0, NULL);
+        } else if (result ? status == PGRES_FATAL_ERROR : PQstatus(connection) == CONNECTION_BAD) {
             lose_to(client, result);
             return false;
-        } else {
-            client->reply = json_loads(PQgetvalue(result, 0, 0), 0, NULL);
         }
     }
     return true;
@@ -205,6 +200,7 @@ static void on_dialed(evutil_socket_t dialed, short what, void *context)
     event_del(client->deadline);
     client->connected_ms = clock_ms();
     PQsetnonblocking(connection, 1);
+    PQenterPipelineMode(connection);
     client->readable = event_new(client->base, PQsocket(connection), EV_READ | EV_PERSIST, on_socket, client);
     client->writable = event_new(client->base, PQsocket(connection), EV_WRITE, on_socket, client);
     event_add(client->readable, NULL);
@@ -239,6 +235,7 @@ bool queue_client_free(struct queue_client *client)
     event_free(client->reconnect);
     event_free(client->dialed_event);
     close(client->dialed);
+    config_free(&client->dialed_config);
     free(client);
     return true;
 }
@@ -248,6 +245,24 @@ bool queue_client_ready(const struct queue_client *client)
     return client->readable && !client->on_reply;
 }
 
+void queue_client_describe(const struct queue_client *client, json_t *settings)
+{
+    json_object_set_new(settings, "pooled", json_boolean(client->db->pooled));
+    json_object_set_new(settings, "call_limit_ms", json_integer(call_limit_ms(client)));
+}
+
+void queue_client_redial(struct queue_client *client)
+{
+    if (client->readable)
+        link_cut(&client->link);
+}
+
+static bool send_query(PGconn *connection, const char *sql, int count, char *const *values)
+{
+    return PQsendQueryParams(connection, sql, count, NULL, (const char *const *)values, NULL, NULL, 0);
+}
+
+/* One round trip and one transaction, which sets up all that it needs: behind a pooler no session lasts. */
 void queue_client_call(struct queue_client *client, const char *function, const json_t *settings,
                        const json_t *request, queue_reply *on_reply)
 {
@@ -255,13 +270,18 @@ void queue_client_call(struct queue_client *client, const char *function, const 
     PGconn *connection = pq_connection(client->db);
     char *values[] = {json_dumps(settings, JSON_COMPACT), request ? json_dumps(request, JSON_COMPACT) : NULL};
     const char *sql = arena_printf(&arena, "SELECT waybill.%s($1%s)", function, request ? ", $2" : "");
-    bool sent =
-        PQsendQueryParams(connection, sql, request ? 2 : 1, NULL, (const char *const *)values, NULL, NULL, 0);
+    char *limit = arena_printf(&arena, "%" PRId64, call_limit_ms(client));
+    bool sent = send_query(connection, "BEGIN ISOLATION LEVEL READ COMMITTED", 0, NULL) &&
+                send_query(connection,
+                           "SELECT " QUEUE_SETTINGS ", pg_catalog.set_config('statement_timeout', $1, true)",
+                           1, &limit) &&
+                send_query(connection, sql, request ? 2 : 1, values) &&
+                send_query(connection, "COMMIT", 0, NULL) && PQpipelineSync(connection);
 
     free(values[0]);
     free(values[1]);
     client->on_reply = on_reply;
-    timer_start(client->deadline, sent ? call_limit_ms(client->config) : 0);
+    timer_start(client->deadline, sent ? call_limit_ms(client) : 0);
     /* Sending may read input too, which no event would then announce. */
     if (sent)
         event_active(client->writable, EV_WRITE, 0);

@@ -14,6 +14,7 @@ struct queue_handlers {
     /* The connection is gone or could not be made; a call in flight may or may not have run. */
     void (*on_loss)(void *owner, const struct error *err, bool fatal);
     void (*on_notify)(void *owner);
+    bool patient; /* no lease depends on its calls */
 };
 
 struct queue_client;
@@ -24,6 +25,10 @@ struct queue_client *queue_client_new(struct event_base *base, const struct conf
 /* False while it is still connecting, when the process can only exit. */
 bool queue_client_free(struct queue_client *client);
 bool queue_client_ready(const struct queue_client *client);
+/* Adds what the queue's functions need to know about the connection, which must be up. */
+void queue_client_describe(const struct queue_client *client, json_t *settings);
+/* Drops the connection, so that the next is made with the configuration as it is now. */
+void queue_client_redial(struct queue_client *client);
 /* Calls waybill.FUNCTION(settings, request). The client must be ready. */
 void queue_client_call(struct queue_client *client, const char *function, const json_t *settings,
                        const json_t *request, queue_reply *on_reply);

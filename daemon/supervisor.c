@@ -1,7 +1,5 @@
 #include "supervisor.h"
 
-#include <inttypes.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -12,6 +10,7 @@
 #include "base/text.h"
 #include "commands.h"
 #include "log.h"
+#include "settings.h"
 #include "timer.h"
 
 /* Stopping: running jobs get this long to finish, and then the queue as long to hear of the rest. */
@@ -45,6 +44,8 @@ void supervisor_advance(struct supervisor *supervisor)
         dispatch_exchange(supervisor);
     else if (leaving)
         queue_client_call(supervisor->queue, "sign_off", supervisor->settings, NULL, on_signed_off);
+    else if (supervisor->archive_due)
+        maintenance_run(supervisor);
 }
 
 void supervisor_fail(struct supervisor *supervisor, const struct error *err)
@@ -89,7 +90,7 @@ static void on_registered(void *context, json_t *reply)
     supervisor->registered = true;
     supervisor->may_reap_ms = *supervisor->last_loss ? clock_ms() + REAP_GRACE_MS : 0;
     log_event(LOG_INFO, "ready: daemon %s, with %zu workers", member_text(supervisor->settings, "name"),
-              supervisor->pool.count);
+              (size_t)supervisor->config->workers);
     sd_notify(0, "READY=1\nSTATUS=ready");
     *supervisor->last_loss = '\0';
     on_tick(-1, 0, supervisor);
@@ -99,6 +100,7 @@ static void on_connect(void *context)
 {
     struct supervisor *supervisor = context;
 
+    queue_client_describe(supervisor->queue, supervisor->settings);
     queue_client_call(supervisor->queue, "register", supervisor->settings, NULL, on_registered);
 }
 
@@ -144,36 +146,6 @@ static void on_stop(evutil_socket_t signal, short what, void *context)
     supervisor_advance(supervisor);
 }
 
-static json_t *interval_of(int64_t ms)
-{
-    return json_sprintf("%" PRId64 ".%03" PRId64 " seconds", ms / 1000, ms % 1000);
-}
-
-static json_t *make_settings(const struct config *config, struct arena *arena)
-{
-    char host[HOST_NAME_MAX + 1] = "";
-    char directory[PATH_MAX];
-    json_t *roles = json_array();
-    json_t *targets = json_array();
-
-    gethostname(host, sizeof(host) - 1);
-    char *store = arena_printf(arena, "%s:%s", host,
-                               realpath(config->spool_dir, directory) ? directory : config->spool_dir);
-
-    utf8_repair(store);
-    for (const struct connection_config *each = config->connections; each; each = each->next) {
-        for (size_t i = 0; i < each->roles.count; i++)
-            json_array_append_new(roles, json_string(each->roles.names[i]));
-        if (!each->read_only)
-            json_array_append_new(targets, json_string(each->name));
-    }
-    return json_pack("{s:o, s:s, s:s, s:o, s:o, s:o, s:o, s:o}", "name",
-                     json_sprintf("%s:%d:%.6s", host, getpid(), random_token(arena)), "version",
-                     WAYBILL_VERSION, "spool_store", store, "lease", interval_of(config->lease_ms),
-                     "retry_delay", interval_of(config->retry_delay_ms), "archive_after",
-                     interval_of(config->archive_after_ms), "roles", roles, "targets", targets);
-}
-
 static void run_loop(struct supervisor *supervisor)
 {
     struct event_base *base = supervisor->base;
@@ -189,8 +161,8 @@ static void run_loop(struct supervisor *supervisor)
     event_add(events[1], NULL);
     event_add(events[2], NULL);
     pool_start(&supervisor->pool, base, supervisor->config);
-    supervisor->queue = queue_client_new(base, supervisor->config,
-                                         (struct queue_handlers){supervisor, on_connect, on_loss, on_notify});
+    supervisor->queue = queue_client_new(
+        base, supervisor->config, (struct queue_handlers){supervisor, on_connect, on_loss, on_notify, false});
     event_base_dispatch(base);
     pool_close(&supervisor->pool);
     for (size_t i = 0; i < COUNT(events); i++)
@@ -214,7 +186,7 @@ int command_run(const struct invocation *invocation)
     for (size_t i = 0; i < COUNT(lists); i++)
         *lists[i] = json_array();
     supervisor.proven = json_object();
-    supervisor.settings = make_settings(supervisor.config, &supervisor.arena);
+    supervisor.settings = settings_from_config(supervisor.config, settings_new_name(&supervisor.arena));
     supervisor.base = event_base_new();
     run_loop(&supervisor);
     log_event(LOG_INFO, "stopped");

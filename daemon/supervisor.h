@@ -32,6 +32,7 @@ struct supervisor {
 
     /* maintenance.c */
     bool tick_due;
+    bool archive_due; /* it has more to do, when nothing else has */
 
     enum {
         RUNNING,

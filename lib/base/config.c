@@ -142,12 +142,21 @@ static bool parse_names(const struct setting *setting, char *value, struct arena
 
 static const struct setting settings[] = {
     {"database", parse_conninfo, MAIN(database)},
-    {"workers", parse_count, MAIN(workers), .min = 1, .max = 256, .range = "a whole number from 1 to 256"},
+    {"workers", parse_count, MAIN(workers), .min = 1, .max = WORKERS_LIMIT,
+     .range = "a whole number from 1 to 256"},
     {"spool_dir", parse_text, MAIN(spool_dir)},
     {"lease", parse_duration, MAIN(lease_ms), DURATION(SECOND, DAY, "from 1s to 1d")},
     {"retry_delay", parse_duration, MAIN(retry_delay_ms), DURATION(1, DAY, "from 1ms to 1d")},
     {"net_timeout", parse_duration, MAIN(net_timeout_ms), DURATION(SECOND, HOUR, "from 1s to 1h")},
     {"archive_after", parse_duration, MAIN(archive_after_ms), DURATION(0, 36500 * DAY, "up to 36500d")},
+    {"archive_retention", parse_duration, MAIN(archive_retention_ms),
+     DURATION(SECOND, 36500 * DAY, "from 1s to 36500d")},
+    {"prune_after", parse_duration, MAIN(prune_after_ms),
+     DURATION(2 * DAY, 36500 * DAY, "from 2d to 36500d")},
+    {"late_after", parse_duration, MAIN(late_after_ms), DURATION(SECOND, 365 * DAY, "from 1s to 365d")},
+    {"queues", parse_names, MAIN(queues)},
+    {"max_jobs", parse_count, CONNECTION(max_jobs), .min = 1, .max = 100000,
+     .range = "a whole number from 1 to 100000"},
     {"odbc", parse_text, CONNECTION(odbc), .verbatim = true},
     {"postgresql", parse_conninfo, CONNECTION(postgresql)},
     {"dialect", parse_text, CONNECTION(dialect)},
@@ -345,6 +354,8 @@ bool config_parse(const char *path, const char *text, struct config *config, str
         .retry_delay_ms = 10 * SECOND,
         .net_timeout_ms = 60 * SECOND,
         .archive_after_ms = 90 * DAY,
+        .prune_after_ms = 30 * DAY,
+        .late_after_ms = 900 * SECOND,
     };
     config->path = arena_text(&config->arena, path);
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 #define CONFIG_SIZE_LIMIT MIB
+#define WORKERS_LIMIT 256
 
 struct name_list {
     const char **names;
@@ -20,6 +21,7 @@ struct connection_config {
     const char *password_file;
     struct name_list roles;
     bool read_only;
+    int64_t max_jobs; /* 0 for any number */
     int line;
     struct connection_config *next;
 };
@@ -35,6 +37,11 @@ struct config {
     int64_t retry_delay_ms;
     int64_t net_timeout_ms;
     int64_t archive_after_ms;
+    int64_t archive_retention_ms; /* 0 to keep it */
+    int64_t prune_after_ms;
+    int64_t late_after_ms;
+    struct name_list queues; /* none for all */
+    const char *metrics;
     struct connection_config *connections;
 };
 

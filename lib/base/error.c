@@ -57,12 +57,19 @@ void error_put_errno(struct error *err, const char *format, ...)
 const char *error_reason(const struct error *err)
 {
     static const char *const reasons[] = {
-        [ERROR_PAYLOAD] = "bad payload",         [ERROR_NO_CONNECTION] = "unknown connection",
-        [ERROR_FORBIDDEN] = "not permitted",     [ERROR_NO_TABLE] = "unknown table",
-        [ERROR_NO_COLUMN] = "unknown column",    [ERROR_VALUE] = "value refused",
-        [ERROR_DUPLICATE] = "duplicate key",     [ERROR_CONSTRAINT] = "constraint violated",
-        [ERROR_EMPTY] = "empty source",          [ERROR_TARGET] = "unsuitable target",
+        [ERROR_PAYLOAD] = "bad payload",
+        [ERROR_NO_CONNECTION] = "unknown connection",
+        [ERROR_FORBIDDEN] = "not permitted",
+        [ERROR_NO_TABLE] = "unknown table",
+        [ERROR_NO_COLUMN] = "unknown column",
+        [ERROR_VALUE] = "value refused",
+        [ERROR_DUPLICATE] = "duplicate key",
+        [ERROR_CONSTRAINT] = "constraint violated",
+        [ERROR_EMPTY] = "empty source",
+        [ERROR_TARGET] = "unsuitable target",
         [ERROR_STATEMENT] = "statement refused",
+        [ERROR_OWN_TRANSACTION] = "statement refused",
+        [ERROR_ROW_COUNT] = "unexpected row count",
     };
 
     return err->code < COUNT(reasons) ? reasons[err->code] : NULL;

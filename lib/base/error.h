@@ -19,6 +19,8 @@ enum error_code {
     ERROR_EMPTY,
     ERROR_TARGET,
     ERROR_STATEMENT,
+    ERROR_OWN_TRANSACTION, /* the statement cannot run inside ours */
+    ERROR_ROW_COUNT,
     /* These may pass. */
     ERROR_CONFIG,
     ERROR_DOWN,       /* could not connect or log in */
@@ -32,6 +34,7 @@ enum error_code {
     ERROR_ALTERED,    /* the target table changed under the plan */
     ERROR_DETOUR,     /* the direct route gives way to the staged one */
     ERROR_SUPERSEDED, /* another attempt holds the fence */
+    ERROR_HALFWAY,    /* a claim is durable but not marked committed */
     ERROR_STALE,      /* a newer batch reached the table first */
 };
 

@@ -81,5 +81,7 @@ bool spool_store_prepare(const struct spool_store *store, struct error *err);
 void spool_store_remove(const struct spool_store *store, const char *batch_id, int64_t newest_generation);
 /* What the store holds, as [{"batch_id": ..., "generation": ...}]. */
 json_t *spool_store_list(const struct spool_store *store);
+/* The bytes in its files, and those free on its disk. False if the directory cannot be measured. */
+bool spool_store_measure(const struct spool_store *store, int64_t *used, int64_t *available);
 /* Removes one sealed spool, and nothing else. */
 void spool_unlink(const struct spool *spool);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "batch/spool_name.h"
@@ -89,4 +90,19 @@ json_t *spool_store_list(const struct spool_store *store)
         json_array_append_new(list, json_pack("{s:s, s:I}", "batch_id", file->batch_id, "generation",
                                               (json_int_t)file->generation));
     return list;
+}
+
+bool spool_store_measure(const struct spool_store *store, int64_t *used, int64_t *available)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct statvfs disk;
+    struct stat status;
+
+    if (statvfs(store->directory, &disk) != 0)
+        return false;
+    *available = (int64_t)(disk.f_bavail * disk.f_frsize);
+    *used = 0;
+    for (const struct spool_file *file = spool_files(store, NULL, &arena); file; file = file->next)
+        *used += stat(file->path, &status) == 0 ? status.st_size : 0;
+    return true;
 }

@@ -86,6 +86,7 @@ struct table {
     const char *engine;
     struct column *columns;
     size_t width;
+    int64_t estimated_rows;  /* 0 if the catalogue does not say */
     const char *check_now;   /* SQL that checks its deferred constraints, if it has any */
     const char *on_conflict; /* to follow INSERT or UPDATE, so that any conflict fails; or NULL */
     const char *unfit;       /* why no batch can be applied to it; NULL if one can */

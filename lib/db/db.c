@@ -24,6 +24,7 @@ void db_close(struct db **db)
         return;
     struct link *link = (*db)->link;
 
+    buffer_free(&(*db)->prelude);
     link_enter(link);
     (*db)->driver->close(*db);
     link_leave(link);

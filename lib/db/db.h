@@ -34,12 +34,14 @@ struct statement {
     const char *sql;
     struct params params; /* NULL, integers, reals, text and bytes */
     bool verbatim;        /* holds a user's SQL, with the driver's own placeholders instead of "?" */
+    bool counted;         /* its rows are only counted, in `affected`; it must not be a COPY */
     bool script;          /* several of our own statements, with no parameters */
     bool repeated;        /* worth keeping prepared */
 
     struct row_sink sink;
     /* ODBC fetches each column as text, unless this asks for an integer, a real or bytes. */
     const enum value_form *forms;
+    bool unstreamed;      /* ODBC only */
     bool first_rows_only; /* of each result; ODBC only */
     struct description *description;
 
@@ -75,6 +77,12 @@ struct db {
     const struct dialect *dialect;
     enum error_code (*classify)(const char *sqlstate, long native, const char *message);
     int flavour;
+    char tag[64];     /* where the dialect may have to set it again */
+    char ledger[640]; /* its full name in SQL, once that has been asked for */
+    int64_t timeout_ms;
+    /* Behind a pooler each transaction may get another session, so `prelude` sets each one up. */
+    bool pooled;
+    struct buffer prelude;
     size_t row_limit; /* in bytes, if the server has one */
 };
 
@@ -108,6 +116,7 @@ bool db_select(struct db *db, struct arena *arena, const char *sql, struct param
 /* The same, for a statement that needs more than SQL and parameters. */
 bool db_collect(struct db *db, struct arena *arena, struct statement *statement, struct rows *rows,
                 struct error *err);
+
 /* If it cannot roll back, it cuts the link, which has the same effect. */
 void db_rollback(struct db *db);
 

@@ -160,17 +160,28 @@ static bool fetch_rows(struct run *run, size_t width)
     return succeeded;
 }
 
+static bool count_rows(struct run *run)
+{
+    for (SQLRETURN outcome; (outcome = SQLFetch(run->handle)) != SQL_NO_DATA; run->statement->affected++) {
+        link_count_row(run->odbc->db.link);
+        if (!check(run, outcome))
+            return false;
+    }
+    return true;
+}
+
 static bool read_result(struct run *run)
 {
     struct statement *statement = run->statement;
     SQLSMALLINT width;
-    SQLLEN affected;
+    SQLLEN affected = 0;
 
     if (!check(run, SQLNumResultCols(run->handle, &width)))
         return false;
+    if (width && statement->description && !describe(run, (size_t)width))
+        return false;
     if (width)
-        return (!statement->description || describe(run, (size_t)width)) &&
-               (!statement->sink.take || fetch_rows(run, (size_t)width));
+        return statement->counted ? count_rows(run) : !statement->sink.take || fetch_rows(run, (size_t)width);
     if (!check(run, SQLRowCount(run->handle, &affected)))
         return false;
     statement->affected += MAX(affected, 0);
@@ -224,6 +235,10 @@ static bool run_prepared(struct run *run)
         if (!new_handle(run))
             return false;
         odbc->prepared = run->handle;
+        /* One driver would stream a statement that begins with WITH, and never run it if it returns no
+         * columns. */
+        if (run->statement->unstreamed)
+            SQLSetStmtAttr(run->handle, SQL_ATTR_CURSOR_TYPE, as_attribute(SQL_CURSOR_STATIC), 0);
         buffer_add_text(&odbc->prepared_sql, sql);
         if (!check(run, SQLPrepare(run->handle, (SQLCHAR *)sql, SQL_NTS)) ||
             (run->statement->verbatim && !check_param_count(run)))

@@ -53,8 +53,26 @@ static const char *number_placeholders(const char *sql, struct buffer *out)
     return buffer_text(out);
 }
 
-static PGresult *send_statement(PGconn *connection, const struct statement *statement)
+/* Takes the rows one by one, so that their number costs no memory. */
+static PGresult *count_rows(struct db *db)
 {
+    PGconn *connection = pq_connection(db);
+    PGresult *last = NULL;
+
+    PQsetSingleRowMode(connection);
+    for (PGresult *result; (result = PQgetResult(connection));) {
+        PQclear(last);
+        last = result;
+        link_count_row(db->link);
+        if (PQresultStatus(result) == PGRES_COPY_IN || PQresultStatus(result) == PGRES_COPY_OUT)
+            break;
+    }
+    return last;
+}
+
+static PGresult *send_statement(struct db *db, const struct statement *statement)
+{
+    PGconn *connection = pq_connection(db);
     AUTO(arena_free) struct arena arena = {0};
     AUTO(buffer_free) struct buffer text = {0};
     const struct params *params = &statement->params;
@@ -70,6 +88,10 @@ static PGresult *send_statement(PGconn *connection, const struct statement *stat
         }
     const char *sql = statement->verbatim ? statement->sql : number_placeholders(statement->sql, &text);
 
+    if (statement->counted)
+        return PQsendQueryParams(connection, sql, (int)params->count, NULL, values, NULL, NULL, 0)
+                   ? count_rows(db)
+                   : NULL;
     return PQexecParams(connection, sql, (int)params->count, NULL, values, NULL, NULL, 0);
 }
 
@@ -99,18 +121,49 @@ static bool deliver_rows(struct db *db, const PGresult *result, struct row_sink 
     return true;
 }
 
-static bool pq_run(struct db *db, struct statement *statement, struct error *err)
+static bool run_once(struct db *db, struct statement *statement, struct error *err)
 {
-    AUTO(pq_clear) PGresult *result = send_statement(pq_connection(db), statement);
+    AUTO(pq_clear) PGresult *result = send_statement(db, statement);
     ExecStatusType status = PQresultStatus(result);
+
+    if (statement->counted && status != PGRES_FATAL_ERROR && status != PGRES_COMMAND_OK &&
+        status != PGRES_TUPLES_OK) {
+        link_cut(db->link);
+        error_put(err, ERROR_STATEMENT, "the statement is empty, or a COPY to or from the client");
+        return error_hint(err, "Use a transfer job to move rows.");
+    }
 
     if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK && status != PGRES_COPY_IN &&
         status != PGRES_COPY_OUT)
         return pq_fail(db, result, err);
+
     statement->affected = strtoll(PQcmdTuples(result), NULL, 10);
     if (statement->description)
         describe(result, statement->description);
     return !statement->sink.take || deliver_rows(db, result, statement->sink, err);
+}
+
+static bool run_script(struct db *db, const char *sql, struct error *err)
+{
+    return run_once(db, &(struct statement){.sql = sql, .script = true}, err);
+}
+
+/* With a prelude, even a lone statement gets a transaction, so that the settings reach its session and no
+ * other's. */
+static bool pq_run(struct db *db, struct statement *statement, struct error *err)
+{
+    struct error ignored;
+
+    if (!db->prelude.size || statement->counted || statement->script ||
+        PQtransactionStatus(pq_connection(db)) != PQTRANS_IDLE)
+        return run_once(db, statement, err);
+    if (text_starts(statement->sql, "BEGIN"))
+        return run_once(db, statement, err) && run_script(db, buffer_text(&db->prelude), err);
+    if (run_script(db, "BEGIN ISOLATION LEVEL READ COMMITTED", err) &&
+        run_script(db, buffer_text(&db->prelude), err) && run_once(db, statement, err))
+        return run_script(db, "COMMIT", err);
+    run_script(db, "ROLLBACK", &ignored);
+    return false;
 }
 
 static void pq_close(struct db *db)
@@ -168,5 +221,11 @@ bool pq_open(const struct login *login, struct db **db, struct error *err)
     }
     link_attach(login->link, PQsocket(pq->connection), login->timeout_ms);
     *db = &pq->db;
+
+    /* A pooler makes up the process id that it gives at login. */
+    AUTO(pq_clear) PGresult *pid = PQexec(pq->connection, "SELECT pg_catalog.pg_backend_pid()");
+    if (PQntuples(pid) != 1)
+        return pq_fail(*db, pid, err);
+    pq->db.pooled = strtol(PQgetvalue(pid, 0, 0), NULL, 10) != PQbackendPID(pq->connection);
     return true;
 }

@@ -5,6 +5,7 @@
 
 #include "db/db.h"
 
+/* Close the connection even if this fails. */
 bool pq_open(const struct login *login, struct db **db, struct error *err);
 /* NULL if the connection goes through another driver. */
 PGconn *pq_connection(struct db *db);

@@ -59,6 +59,15 @@ static const char *with_driver_options(const char *address, enum access access, 
     return arena_slice(arena, address, (size_t)size);
 }
 
+/* A driver may quote what it could not read. A very short password would only mask ordinary words. */
+static void hide_password(struct error *err, const char *password)
+{
+    size_t size = password ? strlen(password) : 0;
+
+    for (char *at = err->message; size > 3 && (at = strstr(at, password)); at += size)
+        memset(at, '*', size);
+}
+
 static bool open_session(const struct connection_config *connection, struct login *login, struct db **db,
                          struct error *err)
 {
@@ -74,13 +83,18 @@ static bool open_session(const struct connection_config *connection, struct logi
         opened = pq_open(login, db, err);
     }
     link_leave(login->link);
+    if (!opened)
+        hide_password(err, login->password    ? login->password
+                           : connection->odbc ? odbc_attribute(connection->odbc, "PWD", &arena)
+                                              : NULL);
     login->address = login->password = NULL;
     if (!opened ||
         !find_dialect(connection->dialect ? connection->dialect : (*db)->product, &(*db)->dialect, err))
         return false;
     (*db)->access = login->access;
     (*db)->classify = (*db)->dialect->classify;
-    return (*db)->dialect->start_session(*db, login->timeout_ms, err);
+    (*db)->timeout_ms = login->timeout_ms;
+    return (*db)->dialect->start_session(*db, err);
 }
 
 bool dialect_connect(const struct connection_config *connection, enum access access, int64_t net_timeout_ms,

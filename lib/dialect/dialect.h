@@ -73,8 +73,9 @@ struct dialect {
     /* Runs in our own process and has one writer at a time: there is no server to ask, and no link to keep.
      */
     bool embedded;
-    bool has_booleans;    /* true and false are not 1 and 0 */
-    bool checks_each_row; /* against foreign keys, rather than each statement */
+    bool has_booleans;      /* true and false are not 1 and 0 */
+    bool procedures_commit; /* even when they are called inside a transaction */
+    bool checks_each_row;   /* against foreign keys, rather than each statement */
 
     const char *begin_write;
     const char *begin_snapshot; /* read-only, where the engine can be told so */
@@ -98,7 +99,23 @@ struct dialect {
     /* Whether a failure to connect was the server's own answer. */
     bool (*answered)(const struct error *err);
     /* Pins all that could change a value, and makes commits durable. */
-    bool (*start_session)(struct db *db, int64_t net_timeout_ms, struct error *err);
+    bool (*start_session)(struct db *db, struct error *err);
+
+    /* For a user's own statements. Any of these may be NULL. */
+    /* SQL that makes them mean what they do in the user's client. */
+    const char *lend_session;
+    /* Runs one, and counts its rows. Refuses a text that the driver would run as several. */
+    bool (*run_step)(struct db *db, struct statement *statement, struct error *err);
+    /* After them, in their transaction: undoes what would keep us from marking the ledger and committing
+     * durably. */
+    bool (*regain_session)(struct db *db, struct error *err);
+    /* After the transaction: makes the session as new. Without it, the connection is closed. */
+    bool (*reset_session)(struct db *db, struct error *err);
+    /* A row if the transaction has written, which after one of them shows that it is still ours. */
+    const char *has_written;
+    /* SQL for the ledger's full name, which no change to the session redirects. */
+    const char *locate_ledger;
+
     /* Marks the session so that other sessions can find it. */
     bool (*tag_session)(struct db *db, const char *tag, struct error *err);
     /* Ends any other session that bears the tag. */

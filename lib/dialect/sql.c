@@ -88,6 +88,14 @@ void sql_add_source(const struct db *db, struct buffer *sql, const struct select
         buffer_printf(sql, " WHERE (\n%s\n)", selection->where);
 }
 
+bool sql_refuse_several(struct error *err)
+{
+    error_put(err, ERROR_STATEMENT, "the SQL has a semicolon that may start a second statement");
+    return error_hint(
+        err,
+        "Give one statement at a time, as \"steps\" does for a sql job. Pass text that holds a semicolon in \"params\".");
+}
+
 bool sql_describe(struct db *db, struct arena *arena, const char *query, struct params params,
                   struct description *description, struct error *err)
 {

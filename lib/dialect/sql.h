@@ -19,6 +19,8 @@ const char *sql_staged_match(const struct db *db, struct arena *arena, const str
                              const char *target);
 /* Adds " FROM ..." and any WHERE. Users' SQL stands on lines of its own, as it may end in a comment. */
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection);
+/* For a user's text that holds more than one statement. Always false. */
+bool sql_refuse_several(struct error *err);
 /* Runs a user's query for no rows, to learn its columns. */
 bool sql_describe(struct db *db, struct arena *arena, const char *query, struct params params,
                   struct description *description, struct error *err);

@@ -18,6 +18,8 @@ bool job_from_json(const json_t *json, struct job *job)
         .last_try = member_flag(json, "last_try"),
         .give_up = member_text(json, "give_up"),
         .oldest_generation = member_integer(json, "oldest_generation"),
+        .undone_through = member_integer(json, "undone_through"),
+        .prune = json_object_get(json, "prune"),
         .mark = member_integer(json, "mark"),
         .by_owner = member_flag(json, "by_owner"),
         .roles = json_object_get(json, "roles"),

@@ -22,6 +22,9 @@ struct job {
     const char
         *give_up; /* if set, this attempt only settles the outcome, and then abandons with this reason */
     int64_t oldest_generation;
+    int64_t undone_through; /* a person found that no attempt up to this one left anything behind */
+    const json_t *prune;    /* for a sweep: instead, the batches whose ledger rows are to go */
+
     int64_t mark; /* of lasting progress so far */
 
     bool by_owner;

@@ -119,10 +119,6 @@ bool queue_connect(const struct config *config, struct link *link, struct db **d
         error_put(err, ERROR_CONFIG, "the queue's server is too old");
         return error_hint(err, "Use PostgreSQL 14 or later.");
     }
-    return db_execute(
-        *db,
-        "SELECT pg_catalog.set_config('default_transaction_isolation', 'read committed', false),"
-        " pg_catalog.set_config('synchronous_commit', coalesce(nullif(pg_catalog.current_setting("
-        "'synchronous_commit'), 'off'), 'on'), false)",
-        NO_PARAMS, err);
+    buffer_add_text(&(*db)->prelude, "SELECT " QUEUE_SETTINGS);
+    return true;
 }

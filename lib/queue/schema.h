@@ -3,6 +3,11 @@
 
 #include "db/db.h"
 
+/* Made anew in each transaction, so that it works behind a pooler and leaves nothing for other clients. */
+#define QUEUE_SETTINGS                                                                                                                    \
+    "pg_catalog.set_config('synchronous_commit', coalesce(nullif(pg_catalog.current_setting('synchronous_commit'), 'off'), 'on'), true)," \
+    " pg_catalog.set_config('jit', 'off', true), pg_catalog.set_config('standard_conforming_strings', 'on', true)"
+
 struct sql_file {
     const char *name;
     const char *text;

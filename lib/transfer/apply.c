@@ -1,5 +1,6 @@
 /* Step 3: one transaction that claims the batch, changes the table and marks the batch committed. */
 #include <inttypes.h>
+#include <sys/param.h>
 
 #include "transfer/transfer.h"
 
@@ -13,32 +14,25 @@ bool apply_open(struct transfer *transfer, struct error *err)
 bool apply_close(struct transfer *transfer, const struct tally *tally, struct error *err)
 {
     struct db *db = transfer->target;
-    struct host *host = transfer->host;
+    struct arena *arena = &transfer->arena;
+    struct spool_totals manifest = spool_totals(transfer->spool);
     const struct column_list *columns = &transfer->plan.columns;
-    int64_t rows = spool_totals(transfer->spool).rows - transfer->rejected;
+    int64_t rows = manifest.rows - transfer->rejected;
 
     for (size_t i = 0; rows && i < columns->count; i++)
         if (columns->items[i]->sequence &&
             !db->dialect->advance_sequence(db, transfer->plan.target_sql, columns->items[i], err))
             return false;
-    transfer->result =
-        arena_printf(&transfer->arena,
-                     "{\"rows\": %" PRId64 ", \"inserted\": %" PRId64 ", \"updated\": %" PRId64
-                     ", \"unchanged\": %" PRId64 ", \"deleted\": %" PRId64 ", \"rejected\": %" PRId64 "}",
-                     rows, tally->inserted, tally->updated,
-                     rows > tally->inserted + tally->updated ? rows - tally->inserted - tally->updated : 0,
-                     tally->deleted, transfer->rejected);
-    if (!ledger_mark_committed(transfer, err))
-        return false;
-
-    /* From here until a reply or a new fence, nobody knows. The supervisor must hear that first. */
-    transfer_enter(transfer, "commit");
-    PROGRESS_SET(&host->progress, knowledge, KNOWLEDGE_NONE);
-    host->announce(host);
-    transfer->fenced = false;
-    transfer->committed = transaction_commit(transfer, err);
-    err->from_server = false;
-    return transfer->committed || error_wrap(err, "COMMIT failed");
+    json_auto_t *result =
+        json_pack("{s:I, s:I, s:I, s:I, s:I, s:I}", "rows", (json_int_t)rows, "inserted",
+                  (json_int_t)tally->inserted, "updated", (json_int_t)tally->updated, "unchanged",
+                  (json_int_t)MAX(rows - tally->inserted - tally->updated, 0), "deleted",
+                  (json_int_t)tally->deleted, "rejected", (json_int_t)transfer->rejected);
+    return ledger_commit(transfer,
+                         &(struct receipt){table_name_show(&transfer->plan.target.name, arena),
+                                           spool_header(transfer->spool)->generation, manifest.rows,
+                                           arena_printf(arena, "%016" PRIx64, manifest.digest), result},
+                         err);
 }
 
 static bool apply_once(struct transfer *transfer, const struct error *failure, struct error *err)

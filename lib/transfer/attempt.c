@@ -14,30 +14,31 @@ static bool check_role(const struct job *job, const struct connection_config *co
     return error_hint(err, "Add it, or a role that it is a member of, to the connection's \"roles\".");
 }
 
+static bool is_script(const struct transfer *transfer)
+{
+    return strcmp(transfer->job->kind, "sql") == 0;
+}
+
 static bool read_payload(struct transfer *transfer, struct error *err)
 {
     const struct job *job = transfer->job;
 
-    if (strcmp(job->kind, "transfer") != 0) {
+    if (strcmp(job->kind, "compare") == 0) {
         error_put(err, ERROR_PAYLOAD, "\"%s\" jobs are not supported by this version of Waybill", job->kind);
-        return error_hint(err, "Use the kind \"transfer\".");
+        return error_hint(err, "Use the kind \"transfer\" or \"sql\".");
     }
     return payload_check_size((size_t)job->payload_size, err) &&
-           payload_parse(job->payload, &transfer->arena, &transfer->payload, err);
+           (is_script(transfer) ? script_parse(job->payload, &transfer->arena, &transfer->script, err)
+                                : payload_parse(job->payload, &transfer->arena, &transfer->payload, err));
 }
 
 static bool admit(struct transfer *transfer, struct error *err)
 {
-    return config_find_connection(transfer->host->config, transfer->payload.source.connection,
-                                  &transfer->source_config, err) &&
-           check_role(transfer->job, transfer->source_config, err) &&
+    return (is_script(transfer) ||
+            (config_find_connection(transfer->host->config, transfer->payload.source.connection,
+                                    &transfer->source_config, err) &&
+             check_role(transfer->job, transfer->source_config, err))) &&
            check_role(transfer->job, transfer->target_config, err);
-}
-
-static bool reconcile(struct transfer *transfer, struct error *err)
-{
-    return ledger_reconcile(transfer, err) ||
-           (err->code == ERROR_NO_LEDGER && ledger_create(transfer, err) && ledger_reconcile(transfer, err));
 }
 
 static bool deliver(struct transfer *transfer, struct error *err)
@@ -56,7 +57,7 @@ static bool deliver(struct transfer *transfer, struct error *err)
         return false;
     if (direct_possible(transfer))
         return direct_apply(transfer, err);
-    if (!transfer->fenced && !reconcile(transfer, err))
+    if (!transfer->fenced && !ledger_settle(transfer, err))
         return false;
     if (transfer->committed || (stage_fill(transfer, err) && apply_staged(transfer, err)))
         return true;
@@ -106,11 +107,13 @@ static bool run(struct transfer *transfer, struct error *err)
         return false;
     }
     /* A doubt is settled even for a job that could no longer run. */
-    if (!config_find_target(transfer->host->config, transfer->payload.target.connection,
+    if (!config_find_target(transfer->host->config,
+                            is_script(transfer) ? transfer->script.connection
+                                                : transfer->payload.target.connection,
                             &transfer->target_config, err) ||
         (!job->in_doubt && !admit(transfer, err)) ||
         !session_open(transfer, transfer->target_config, ACCESS_WRITE, &transfer->target, err) ||
-        ((job->attempt > 1 || job->give_up) && !reconcile(transfer, err)))
+        ((job->attempt > 1 || job->give_up) && !ledger_settle(transfer, err)))
         return false;
     if (transfer->committed)
         return true;
@@ -120,12 +123,16 @@ static bool run(struct transfer *transfer, struct error *err)
     }
     if (job->in_doubt && !admit(transfer, err))
         return false;
-    for (int repairs = 0; !deliver(transfer, err); repairs++) {
+    for (int repairs = 0;; repairs++) {
+        bool delivered = is_script(transfer) ? execute_script(transfer, err) : deliver(transfer, err);
+
         transaction_abort(transfer);
-        if (repairs == REPAIRS_LIMIT || !repair(transfer, err))
+        execute_aftermath(transfer, err);
+        if (delivered || transfer->committed)
+            return true;
+        if (repairs == REPAIRS_LIMIT || !transfer->target || !repair(transfer, err))
             return false;
     }
-    return true;
 }
 
 static bool in_doubt(const struct transfer *transfer)
@@ -145,7 +152,7 @@ static bool shut_out(struct transfer *transfer, struct error *err)
         if (!session_open(transfer, transfer->target_config, ACCESS_WRITE, &transfer->target, err))
             return true;
     }
-    return reconcile(transfer, err) || err->code != ERROR_SUPERSEDED;
+    return ledger_settle(transfer, err) || err->code != ERROR_SUPERSEDED;
 }
 
 /* Rises with each chunk staged from a sealed spool, which no later attempt has to send again. */
@@ -165,7 +172,9 @@ static void set_text(json_t *report, const char *key, const char *text)
 static bool judge_failure(struct transfer *transfer, const struct error *err, json_t *report)
 {
     const struct job *job = transfer->job;
-    const char *reason = job->give_up ? job->give_up : error_reason(err);
+    const char *reason = job->give_up           ? job->give_up
+                         : transfer->own_reason ? transfer->own_reason
+                                                : error_reason(err);
     const char *phase = transfer->host->progress.phase;
 
     /* While there is a next attempt, the extract is worth finishing for it. */
@@ -187,6 +196,7 @@ static bool judge_failure(struct transfer *transfer, const struct error *err, js
     set_text(report, "error", err->code ? error_describe(err, &transfer->arena) : NULL);
     set_text(report, "sqlstate", *err->sqlstate ? err->sqlstate : NULL);
     set_text(report, "down", transfer->down);
+    json_object_set_new(report, "halfway", json_boolean(transfer->half_committed));
     json_object_set_new(report, "free", json_boolean(free));
     json_object_set_new(report, "at_once", json_boolean(advanced));
     json_object_set_new(report, "mark", json_integer(mark));
@@ -199,7 +209,7 @@ static bool clear_target(struct transfer *transfer)
 {
     struct error ignored;
 
-    if (transfer->job->attempt == 1 && !transfer->stage)
+    if (is_script(transfer) || (transfer->job->attempt == 1 && !transfer->stage))
         return true;
     return transfer->target && stage_drop_all(transfer, transfer->job->attempt, &ignored);
 }
@@ -232,7 +242,8 @@ json_t *attempt_run(struct host *host, const struct job *job)
     set_text(report, "verdict", transfer.committed ? "done" : over ? "abandoned" : "failed");
     if (over) {
         extract_finish(&transfer, true);
-        spool_store_remove(&host->store, job->batch_id, job->attempt);
+        if (!is_script(&transfer))
+            spool_store_remove(&host->store, job->batch_id, job->attempt);
         json_object_set_new(report, "clean", json_boolean(clear_target(&transfer)));
     }
     return close_transfer(&transfer, report);
@@ -244,8 +255,9 @@ json_t *attempt_sweep(struct host *host, const struct job *job)
     struct error err;
     bool swept = config_find_connection(host->config, job->target, &transfer.target_config, &err) &&
                  session_open(&transfer, transfer.target_config, ACCESS_WRITE, &transfer.target, &err) &&
-                 session_evict(&transfer, transfer.target, job->attempt, &err) &&
-                 stage_drop_all(&transfer, job->attempt, &err);
+                 (job->prune ? ledger_prune(&transfer, job->prune, &err)
+                             : session_evict(&transfer, transfer.target, job->attempt, &err) &&
+                                   stage_drop_all(&transfer, job->attempt, &err));
 
     return close_transfer(&transfer,
                           json_pack("{s:s, s:b, s:s*}", "verdict", "swept", "clean", swept, "error",

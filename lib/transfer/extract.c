@@ -34,6 +34,9 @@ static bool start_generation(struct transfer *transfer, struct error *err)
         !source_open(db, &transfer->payload, &transfer->arena, &transfer->source, err))
         return false;
 
+    if (!transfer->payload.source.where)
+        PROGRESS_SET(&transfer->host->progress, rows_expected, transfer->source.whole.estimated_rows);
+
     const struct spool_header header = {job->attempt, job->claimed_us, transfer->source.selected};
 
     if (spool_create(&transfer->host->store, job->batch_id, &header, &transfer->spool, err)) {

@@ -7,9 +7,12 @@
  *   3. Writing the fence waits for any such transaction, and leaves no earlier attempt able to begin one.
  */
 #include <inttypes.h>
+#include <stdlib.h>
+#include <time.h>
 #include <xxhash.h>
 
 #include "base/system.h"
+#include "base/text.h"
 #include "transfer/transfer.h"
 
 #define LEDGER_FORMAT 1
@@ -18,7 +21,8 @@
     "INSERT INTO waybill_ledger (batch_id, format_version, state, fence, holder, writes, updated_at)" \
     " VALUES (?, ?, ?, ?, ?, 1, CURRENT_TIMESTAMP)"
 /* Some drivers count only rows that changed, so every write changes `writes`. */
-#define UPDATE_ROW "UPDATE waybill_ledger SET writes = writes + 1, updated_at = CURRENT_TIMESTAMP"
+#define TOUCH " SET writes = writes + 1, updated_at = CURRENT_TIMESTAMP"
+#define UPDATE_ROW "UPDATE waybill_ledger" TOUCH
 #define WHILE_OURS " WHERE batch_id = ? AND fence = ? AND holder = ? AND state = "
 
 bool ledger_failed(struct error *err)
@@ -95,12 +99,22 @@ static bool read_row(struct transfer *transfer, struct ledger_row *row, struct e
     return true;
 }
 
+static bool superseded(struct error *err)
+{
+    return error_set(err, ERROR_SUPERSEDED, "another attempt at this batch holds the fence");
+}
+
+/* An attempt so old that the batch's row may have been pruned since cannot trust the row's absence. */
 static bool insert_row(struct transfer *transfer, const char *state, const char *holder, struct error *err)
 {
     return db_execute(transfer->target, INSERT_ROW,
                       PARAMS(value_text(transfer->job->batch_id), value_integer(LEDGER_FORMAT),
                              value_text(state), value_integer(transfer->job->attempt), value_text(holder)),
-                      err);
+                      err) &&
+           (time(NULL) * 1000 - transfer->job->claimed_us / 1000 <
+                transfer->host->config->prune_after_ms / 2 ||
+            error_set(err, ERROR_SUPERSEDED,
+                      "by this host's clock, the attempt is older than half of prune_after"));
 }
 
 /* Only a first attempt, or the one that holds the fence, can be in a transaction that locks the row. */
@@ -159,40 +173,6 @@ static bool evict_and_fence(struct transfer *transfer, const struct ledger_row *
     return written;
 }
 
-static bool superseded(struct error *err)
-{
-    return error_set(err, ERROR_SUPERSEDED, "another attempt at this batch holds the fence");
-}
-
-bool ledger_reconcile(struct transfer *transfer, struct error *err)
-{
-    struct ledger_row row;
-
-    transfer_enter(transfer, "reconcile");
-    if (!read_row(transfer, &row, err) || !evict_and_fence(transfer, &row, err) ||
-        !read_row(transfer, &row, err))
-        return false;
-    transfer->fence = row.fence;
-    if (row.state && strcmp(row.state, "committed") == 0) {
-        transfer->committed = true;
-        transfer->result = row.result;
-        return true;
-    }
-    if (!row.state || strcmp(row.state, "fenced") != 0) {
-        PROGRESS_SET(&transfer->host->progress, knowledge, KNOWLEDGE_NONE);
-        error_put(err, ERROR_DATABASE,
-                  "the batch's ledger row is \"%s\", so part of it may have been committed",
-                  row.state ? row.state : "missing");
-        return error_hint(err, "Look at the target, then follow the runbook.");
-    }
-    if (strcmp(row.holder, transfer->holder) != 0)
-        return superseded(err);
-    transfer->fenced = true;
-    PROGRESS_SET(&transfer->host->progress, knowledge, KNOWLEDGE_SETTLED);
-    transfer->host->announce(transfer->host);
-    return true;
-}
-
 static bool write_while_ours(struct transfer *transfer, const char *sql, struct error *err)
 {
     int64_t affected;
@@ -203,6 +183,56 @@ static bool write_while_ours(struct transfer *transfer, const char *sql, struct 
                    &affected, err))
         return ledger_failed(err);
     return affected == 1 || superseded(err);
+}
+
+static bool reconcile(struct transfer *transfer, struct error *err)
+{
+    struct ledger_row row;
+
+    transfer_enter(transfer, "reconcile");
+    if (!read_row(transfer, &row, err))
+        return false;
+
+    int64_t fence_before = row.fence;
+    if (!evict_and_fence(transfer, &row, err) || !read_row(transfer, &row, err))
+        return false;
+    transfer->fence = row.fence;
+    /* A person has found that this claim left nothing behind. Our fence shuts out the attempt that made it.
+     */
+    if (row.state && strcmp(row.state, "claimed") == 0 && fence_before <= transfer->job->undone_through) {
+        if (!write_while_ours(transfer, UPDATE_ROW ", state = 'fenced'" WHILE_OURS "'claimed'", err))
+            return false;
+        row.state = "fenced";
+    }
+    if (row.state && strcmp(row.state, "committed") == 0) {
+        transfer->committed = true;
+        transfer->result = row.result;
+        return true;
+    }
+    if (!row.state || strcmp(row.state, "fenced") != 0) {
+        PROGRESS_SET(&transfer->host->progress, knowledge, KNOWLEDGE_NONE);
+        transfer->fenced = false;
+        transfer->half_committed = true;
+        error_put(err, ERROR_HALFWAY,
+                  "the batch's ledger row is \"%s\", so part of it may have been committed",
+                  row.state ? row.state : "missing");
+        return error_hint(err,
+                          "It will not be run again. Look at the target, then record the outcome with "
+                          "waybill.resolve(%" PRId64 ", 'committed' or 'incomplete', 'note').",
+                          transfer->job->id);
+    }
+    if (strcmp(row.holder, transfer->holder) != 0)
+        return superseded(err);
+    transfer->fenced = true;
+    PROGRESS_SET(&transfer->host->progress, knowledge, KNOWLEDGE_SETTLED);
+    transfer->host->announce(transfer->host);
+    return true;
+}
+
+bool ledger_settle(struct transfer *transfer, struct error *err)
+{
+    return reconcile(transfer, err) ||
+           (err->code == ERROR_NO_LEDGER && ledger_create(transfer, err) && reconcile(transfer, err));
 }
 
 bool ledger_prove(struct transfer *transfer, struct error *err)
@@ -258,23 +288,101 @@ bool ledger_take_turn(struct transfer *transfer, struct error *err)
                      transfer->plan.target.name.table);
 }
 
-bool ledger_mark_committed(struct transfer *transfer, struct error *err)
+bool ledger_locate(struct transfer *transfer, struct error *err)
 {
-    struct arena *arena = &transfer->arena;
-    struct spool_totals manifest = spool_totals(transfer->spool);
+    struct db *db = transfer->target;
+    struct rows name;
+
+    if (*db->ledger || !db->dialect->locate_ledger)
+        return true;
+    if (!db_select(db, &transfer->arena, db->dialect->locate_ledger, NO_PARAMS, &name, err))
+        return ledger_failed(err);
+    text_copy(db->ledger, sizeof(db->ledger), rows_text(&name, 0, 0));
+    return true;
+}
+
+static const char *ledger_name(const struct db *db)
+{
+    return *db->ledger ? db->ledger : "waybill_ledger";
+}
+
+bool ledger_holds_claim(struct transfer *transfer, bool *held, struct error *err)
+{
+    struct db *db = transfer->target;
+    struct rows rows = {0};
+
+    if (db->dialect->has_written &&
+        !db_select(db, &transfer->arena, db->dialect->has_written, NO_PARAMS, &rows, err))
+        return false;
+    if (rows.count ||
+        db_select(db, &transfer->arena,
+                  arena_printf(&transfer->arena, "SELECT 1 FROM %s WHERE batch_id = ? AND state = 'claimed'",
+                               ledger_name(db)),
+                  PARAMS(value_text(transfer->job->batch_id)), &rows, err)) {
+        *held = rows.count;
+        return true;
+    }
+    /* Locking other tables puts the ledger out of reach for a while, and has committed the claim. */
+    *held = true;
+    return err->code == ERROR_STATEMENT || ledger_failed(err);
+}
+
+static bool mark_committed(struct transfer *transfer, const struct receipt *receipt, struct error *err)
+{
+    struct db *db = transfer->target;
+    char *result = json_dumps(receipt->result, JSON_COMPACT);
     int64_t affected;
 
+    transfer->result = arena_text(&transfer->arena, result);
+    free(result);
     if (!db_change(
-            transfer->target,
-            UPDATE_ROW ", state = 'committed', job_id = ?, target_table = ?, generation = ?, row_count = ?,"
-                       " digest = ?, result = ? WHERE batch_id = ? AND state = 'claimed'",
-            PARAMS(value_integer(transfer->job->id),
-                   value_text(table_name_show(&transfer->plan.target.name, arena)),
-                   value_integer(spool_header(transfer->spool)->generation), value_integer(manifest.rows),
-                   value_text(arena_printf(arena, "%016" PRIx64, manifest.digest)),
-                   value_text(transfer->result), value_text(transfer->job->batch_id)),
+            db,
+            arena_printf(&transfer->arena,
+                         "UPDATE %s" TOUCH
+                         ", state = 'committed', job_id = ?, target_table = ?, generation = ?,"
+                         " row_count = ?, digest = ?, result = ? WHERE batch_id = ? AND state = 'claimed'",
+                         ledger_name(db)),
+            PARAMS(value_integer(transfer->job->id), value_text(receipt->table),
+                   value_integer(receipt->generation), value_integer(receipt->rows),
+                   value_text(receipt->digest), value_text(transfer->result),
+                   value_text(transfer->job->batch_id)),
             &affected, err))
         return ledger_failed(err);
     return affected == 1 ||
            error_set(err, ERROR_DATABASE, "the claim vanished from the transaction that made it");
+}
+
+bool ledger_commit(struct transfer *transfer, const struct receipt *receipt, struct error *err)
+{
+    struct host *host = transfer->host;
+
+    if (!mark_committed(transfer, receipt, err))
+        return false;
+
+    /* From here until a reply or a new fence, nobody knows. The supervisor must hear that first. */
+    transfer_enter(transfer, "commit");
+    PROGRESS_SET(&host->progress, knowledge, KNOWLEDGE_NONE);
+    host->announce(host);
+    transfer->fenced = false;
+    transfer->committed = transaction_commit(transfer, err);
+    err->from_server = false;
+    return transfer->committed || error_wrap(err, "COMMIT failed");
+}
+
+/* A claimed row is a person's evidence, and a cursor's is its place. */
+bool ledger_prune(struct transfer *transfer, const json_t *batch_ids, struct error *err)
+{
+    AUTO(buffer_free) struct buffer sql = {0};
+    size_t count = json_array_size(batch_ids);
+    struct value *ids = ARENA_NEW(&transfer->arena, struct value, count);
+
+    buffer_add_text(
+        &sql,
+        "DELETE FROM waybill_ledger WHERE state <> 'claimed' AND cursor_bound IS NULL AND batch_id IN (");
+    for (size_t i = 0; i < count; i++) {
+        ids[i] = value_text(json_string_value(json_array_get(batch_ids, i)));
+        buffer_add_text(&sql, i + 1 < count ? "?, " : "?)");
+    }
+    return db_execute(transfer->target, buffer_text(&sql), (struct params){ids, count}, err) ||
+           err->code == ERROR_NO_TABLE;
 }

@@ -1,29 +1,10 @@
 #include "transfer/payload.h"
 
-#include <ctype.h>
-
 #include "base/text.h"
 #include "batch/convert.h"
-#include "batch/number.h"
+#include "transfer/payload_json.h"
 
 #define REJECTS_LIMIT 100000
-#define PARAMS_LIMIT 10000
-#define COLUMNS_LIMIT 4096
-
-enum shape {
-    SHAPE_TEXT = 1 << 0,
-    SHAPE_LIST = 1 << 1,
-    SHAPE_OBJECT = 1 << 2,
-    SHAPE_FLAG = 1 << 3,
-    SHAPE_INTEGER = 1 << 4,
-    SHAPE_UNSUPPORTED = 1 << 5,
-};
-
-struct key {
-    const char *name;
-    unsigned shapes;
-    bool required;
-};
 
 static const struct key payload_keys[] = {
     {"source", SHAPE_OBJECT, true},        {"target", SHAPE_OBJECT, true},
@@ -51,8 +32,6 @@ static const struct key target_keys[] = {
 
 static const char *const mode_names[] = {"append", "upsert", "replace", "mirror", NULL};
 
-#define bad(err, cure, ...) (error_put(err, ERROR_PAYLOAD, __VA_ARGS__), error_hint(err, cure))
-
 const char *mode_name(enum mode mode)
 {
     return mode_names[mode];
@@ -62,125 +41,6 @@ bool payload_matches_rows(const struct payload *payload)
 {
     return payload->mode == MODE_UPSERT || payload->mode == MODE_MIRROR ||
            (payload->mode == MODE_REPLACE && payload->max_rejects);
-}
-
-static unsigned shape_of(const json_t *json)
-{
-    return json_is_string(json)    ? SHAPE_TEXT
-           : json_is_array(json)   ? SHAPE_LIST
-           : json_is_object(json)  ? SHAPE_OBJECT
-           : json_is_boolean(json) ? SHAPE_FLAG
-           : json_is_integer(json) ? SHAPE_INTEGER
-                                   : 0;
-}
-
-static const char *shape_words(unsigned shapes)
-{
-    return shapes & SHAPE_LIST      ? "an array"
-           : shapes & SHAPE_TEXT    ? "a string"
-           : shapes & SHAPE_OBJECT  ? "an object"
-           : shapes & SHAPE_FLAG    ? "a boolean"
-           : shapes & SHAPE_INTEGER ? "a whole number"
-                                    : "a fraction or null";
-}
-
-static bool check_shape(const json_t *json, unsigned shapes, const char *path, const char *name,
-                        struct error *err)
-{
-    if (shapes & SHAPE_UNSUPPORTED)
-        return bad(err, "Remove it.", "\"%s%s\" is not supported by this version of Waybill", path, name);
-    if (!(shape_of(json) & shapes)) {
-        error_put(err, ERROR_PAYLOAD, "\"%s%.100s\" must be %s, but is %s", path, name, shape_words(shapes),
-                  shape_words(shape_of(json)));
-        return error_hint(err, "Write it as %s.", shape_words(shapes));
-    }
-    if (json_is_string(json) && !json_string_length(json))
-        return bad(err, "Give it a value, or leave it out.", "\"%s%.100s\" is empty", path, name);
-    return true;
-}
-
-static bool check_keys(json_t *object, const struct key *keys, const char *path, struct error *err)
-{
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        struct nearest nearest = {.wanted = json_object_iter_key(at)};
-        const struct key *key = keys;
-
-        for (; key->name && strcmp(key->name, nearest.wanted) != 0; key++)
-            nearest_offer(&nearest, key->name);
-        if (!key->name) {
-            error_put(err, ERROR_PAYLOAD, "unknown key \"%s%.100s\" in the payload", path, nearest.wanted);
-            nearest_hint(&nearest, err);
-            return false;
-        }
-        if (!check_shape(json_object_iter_value(at), key->shapes, path, key->name, err))
-            return false;
-    }
-    for (const struct key *key = keys; key->name; key++)
-        if (key->required && !json_object_get(object, key->name)) {
-            error_put(err, ERROR_PAYLOAD, "the payload has no \"%s%s\"", path, key->name);
-            return error_hint(err, "Add it, as %s.", shape_words(key->shapes));
-        }
-    return true;
-}
-
-static bool parse_choice(const json_t *object, const char *key, const char *const *choices, int *index,
-                         struct error *err)
-{
-    AUTO(buffer_free) struct buffer all = {0};
-    const char *word = member_text(object, key);
-
-    for (*index = 0; word && choices[*index] && strcmp(word, choices[*index]) != 0; ++*index)
-        buffer_printf(&all, "%s\"%s\"", separator(all.size, ", "), choices[*index]);
-    if (choices[*index])
-        return true;
-    error_put(err, ERROR_PAYLOAD, "unknown %s \"%.100s\"", key, word);
-    return error_hint(err, "Use one of %s.", buffer_text(&all));
-}
-
-/* A single string stands for a list of one. */
-static bool parse_names(const json_t *json, const char *what, struct arena *arena, struct name_list *list,
-                        struct error *err)
-{
-    list->count = json_is_string(json) ? 1 : json_array_size(json);
-    if (json && (!list->count || list->count > COLUMNS_LIMIT))
-        return bad(err, "Correct the list, or leave it out.", "\"%.100s\" must have 1 to %d names", what,
-                   COLUMNS_LIMIT);
-    list->names = ARENA_NEW(arena, const char *, list->count);
-    for (size_t i = 0; i < list->count; i++) {
-        const json_t *item = json_is_string(json) ? json : json_array_get(json, i);
-
-        if (!check_shape(item, SHAPE_TEXT, what, arena_printf(arena, "[%zu]", i), err))
-            return false;
-        list->names[i] = arena_text(arena, json_string_value(item));
-    }
-    return true;
-}
-
-static bool parse_params(const json_t *json, bool spelt, struct arena *arena, struct params *params,
-                         struct error *err)
-{
-    struct value *values = ARENA_NEW(arena, struct value, json_array_size(json));
-
-    *params = (struct params){values, json_array_size(json)};
-    if (params->count > PARAMS_LIMIT)
-        return bad(err, "Put the values in a table, and join it.", "there are more than %d parameters",
-                   PARAMS_LIMIT);
-    for (size_t i = 0; i < params->count; i++) {
-        const json_t *item = json_array_get(json, i);
-
-        if (json_is_array(item) || json_is_object(item))
-            return bad(err, "Give a string, a number, true, false or null.", "\"source.params[%zu]\" is %s",
-                       i, shape_words(shape_of(item)));
-        if (spelt && json_is_boolean(item)) {
-            values[i] = value_text(json_is_true(item) ? "true" : "false");
-            continue;
-        }
-        values[i] = json_is_integer(item)   ? value_integer(json_integer_value(item))
-                    : json_is_boolean(item) ? value_integer(json_is_true(item))
-                    : json_is_real(item)    ? value_real(json_real_value(item))
-                                            : value_text(arena_text(arena, json_string_value(item)));
-    }
-    return true;
 }
 
 /* Reads one part of a name, and returns what follows it, or NULL if its quotes are not closed. */
@@ -217,27 +77,6 @@ bool table_name_parse(const char *text, struct arena *arena, struct table_name *
     return true;
 }
 
-/* Whether only white space and comments follow. A quote might close a string that the semicolon is in. */
-static bool ends_statement(const char *rest)
-{
-    for (; *rest; rest += text_starts(rest, "--") ? strcspn(rest, "\n'\"`") : 1)
-        if (!text_starts(rest, "--") && *rest != ';' && !isspace((unsigned char)*rest))
-            return false;
-    return true;
-}
-
-/* People end a query as they would in a client. */
-static const char *without_final_semicolon(const char *sql, struct arena *arena)
-{
-    char *copy = arena_text(arena, sql);
-    char *last = copy ? strrchr(copy, ';') : NULL;
-
-    if (last && ends_statement(last))
-        for (*last = '\0'; last > copy && last[-1] == ';';)
-            *--last = '\0';
-    return copy;
-}
-
 static bool parse_source(json_t *json, struct arena *arena, struct payload *payload, struct error *err)
 {
     const char *table = member_text(json, "table");
@@ -259,8 +98,7 @@ static bool parse_source(json_t *json, struct arena *arena, struct payload *payl
     return (!table || table_name_parse(table, arena, &payload->source.table, err)) &&
            parse_names(json_object_get(json, "columns"), "source.columns", arena, &payload->source.columns,
                        err) &&
-           parse_params(json_object_get(json, "params"), false, arena, &payload->source.params, err) &&
-           parse_params(json_object_get(json, "params"), true, arena, &payload->source.spelt_params, err);
+           parse_params(json_object_get(json, "params"), "source.", arena, &payload->source.params, err);
 }
 
 static bool parse_target(json_t *json, struct arena *arena, struct payload *payload, struct error *err)
@@ -345,42 +183,13 @@ static bool parse_settings(const json_t *json, struct payload *payload, struct e
     return true;
 }
 
-/* jansson reads a fraction into a double without saying whether that lost digits. */
-static bool check_numbers(const char *text, struct error *err)
-{
-    size_t size;
-    const char *number = json_text_inexact_number(text, strlen(text), &size);
-
-    return !number || bad(err, "Write it as a string, in quotes.", "the number %.*s would be rounded",
-                          (int)(size < 60 ? size : 60), number);
-}
-
-bool payload_check_size(size_t size, struct error *err)
-{
-    return size <= PAYLOAD_SIZE_LIMIT ||
-           bad(err, "A payload says which rows to move; keep the data itself in a table.",
-               "the payload has %zu bytes, and the limit is 1 MiB", size);
-}
-
 bool payload_parse(const char *text, struct arena *arena, struct payload *payload, struct error *err)
 {
-    json_error_t problem;
+    json_auto_t *json = NULL;
 
     *payload = (struct payload){.text = text};
-    if (!payload_check_size(strlen(text), err))
-        return false;
-    json_auto_t *json = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
-
-    if (!json) {
-        error_put(err, ERROR_PAYLOAD, "the payload is not usable JSON: %s, at line %d, column %d",
-                  problem.text, problem.line, problem.column);
-        return error_hint(err, "%s",
-                          json_error_code(&problem) == json_error_numeric_overflow
-                              ? "Write the number as a string, in quotes."
-                              : "Correct it there.");
-    }
-    return check_shape(json, SHAPE_OBJECT, "", "payload", err) && check_keys(json, payload_keys, "", err) &&
-           check_numbers(text, err) && parse_source(json_object_get(json, "source"), arena, payload, err) &&
+    return payload_load(text, &json, err) && check_keys(json, payload_keys, "", err) &&
+           parse_source(json_object_get(json, "source"), arena, payload, err) &&
            parse_target(json_object_get(json, "target"), arena, payload, err) &&
            parse_names(json_object_get(json, "key"), "key", arena, &payload->key, err) &&
            parse_options(json, arena, payload, err) && parse_settings(json, payload, err);

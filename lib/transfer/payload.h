@@ -25,6 +25,13 @@ struct column_option {
     unsigned conversions;
 };
 
+/* A statement's parameters, with true and false as 1 and 0, and as words. */
+struct given_params {
+    struct params plain, spelt;
+};
+
+struct params params_for(const struct given_params *params, const struct db *db);
+
 struct payload {
     const char *text;
     struct {
@@ -33,8 +40,7 @@ struct payload {
         struct name_list columns;
         const char *where;
         const char *query;
-        struct params params;       /* with 1 and 0 for true and false */
-        struct params spelt_params; /* with the words */
+        struct given_params params;
     } source;
     struct {
         const char *connection;

@@ -13,7 +13,7 @@ void progress_reset(struct progress *progress)
     progress->connecting = progress->reached = NULL;
     progress->knowledge = KNOWLEDGE_HARMLESS;
     progress->spool = NULL;
-    progress->rows_sent = 0;
+    progress->rows_sent = progress->rows_expected = 0;
     pthread_mutex_unlock(&progress->lock);
 }
 
@@ -29,6 +29,8 @@ json_t *progress_to_json(struct progress *progress)
                   (json_int_t)(progress->spool ? spool_totals(progress->spool).rows : 0), "manifest",
                   progress->spool ? spool_manifest(progress->spool) : NULL);
 
+    if (progress->rows_expected)
+        json_object_set_new(json, "rows_expected", json_integer(progress->rows_expected));
     progress->reached = NULL;
     pthread_mutex_unlock(&progress->lock);
     return json;

@@ -21,6 +21,7 @@ struct progress {
     const char *reached; /* just logged in to; told only once */
     struct spool *spool;
     int64_t rows_sent;
+    int64_t rows_expected; /* by the source's statistics; 0 if unknown */
 };
 
 void progress_init(struct progress *progress);

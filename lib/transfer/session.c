@@ -39,6 +39,12 @@ bool session_open(struct transfer *transfer, const struct connection_config *con
     return true;
 }
 
+void session_close(struct transfer *transfer)
+{
+    db_close(&endpoints_find(&transfer->host->endpoints, transfer->target_config, ACCESS_WRITE)->db);
+    transfer->target = NULL;
+}
+
 bool session_evict(struct transfer *transfer, struct db *db, int64_t attempt, struct error *err)
 {
     if (!db->dialect->end_tagged ||

@@ -100,8 +100,7 @@ bool source_open(struct db *db, const struct payload *payload, struct arena *are
                               .selection = {.table = &source->whole,
                                             .where = payload->source.where,
                                             .query = payload->source.query,
-                                            .params = db->dialect->has_booleans ? payload->source.spelt_params
-                                                                                : payload->source.params}};
+                                            .params = params_for(&payload->source.params, db)}};
     if (db_execute(db, db->dialect->begin_snapshot, NO_PARAMS, err) &&
         describe(payload, arena, source, err) && select_columns(&payload->source.columns, arena, source, err))
         return true;

@@ -3,6 +3,7 @@
 
 #include "transfer/attempt.h"
 #include "transfer/plan.h"
+#include "transfer/script.h"
 #include "transfer/source.h"
 
 struct transfer {
@@ -10,6 +11,8 @@ struct transfer {
     const struct job *job;
     struct arena arena;
     struct payload payload;
+    struct script script;
+    const char *own_reason; /* the user's, to abandon the job with */
     const struct connection_config *source_config, *target_config;
     const char *down; /* the connection that could not be made */
 
@@ -23,6 +26,9 @@ struct transfer {
     bool eviction_refused;
     bool detoured; /* the direct route was tried */
     bool in_transaction;
+    bool session_lent; /* to a user's statements */
+    bool claim_undone; /* by them */
+    bool runs_bare;    /* they need to be outside a transaction */
     struct plan plan;
 
     /* The ledger row, as last seen. */
@@ -30,6 +36,7 @@ struct transfer {
     bool fenced;
     int64_t fence;
     bool committed;
+    bool half_committed;
     const char *result;
 
     const char *stage; /* its name */
@@ -45,6 +52,7 @@ struct transfer {
 const char *session_tag(struct transfer *transfer, int64_t attempt, enum access access);
 bool session_open(struct transfer *transfer, const struct connection_config *config, enum access access,
                   struct db **db, struct error *err);
+void session_close(struct transfer *transfer);
 /* Ends the session that an attempt at this batch left behind, if the server still has it. */
 bool session_evict(struct transfer *transfer, struct db *db, int64_t attempt, struct error *err);
 bool transaction_begin(struct transfer *transfer, struct error *err);
@@ -142,16 +150,42 @@ bool direct_possible(const struct transfer *transfer);
 /* Fails with ERROR_DETOUR where the staged route should take over. */
 bool direct_apply(struct transfer *transfer, struct error *err);
 
+/* execute.c: a user's own statements. */
+
+/* A whole `sql` job. Fails with ERROR_DETOUR where it should be run again in another way. */
+bool execute_script(struct transfer *transfer, struct error *err);
+/* Runs the steps under the claim, and adds each one's number of rows to `counts`. */
+bool execute_steps(struct transfer *transfer, const struct script *script, json_t *counts, struct error *err);
+/* Once their transaction has ended: clears the session, and after a failure finds out if they committed. */
+void execute_aftermath(struct transfer *transfer, struct error *err);
+
 /* ledger.c: the claim, and step 4. */
 bool ledger_create(struct transfer *transfer, struct error *err);
 /* Writes the fence, then reads the row. On success either `committed` is set or we hold the fence. */
-bool ledger_reconcile(struct transfer *transfer, struct error *err);
+bool ledger_settle(struct transfer *transfer, struct error *err);
 /* In a transaction that only stages: proves that we still hold the fence. */
 bool ledger_prove(struct transfer *transfer, struct error *err);
 bool ledger_claim(struct transfer *transfer, struct error *err);
 /* Claims by inserting the row, with no fence before it. */
 bool ledger_claim_first(struct transfer *transfer, struct error *err);
 bool ledger_take_turn(struct transfer *transfer, struct error *err);
-bool ledger_mark_committed(struct transfer *transfer, struct error *err);
+/* Before a user's statements, which may change the default schema. */
+bool ledger_locate(struct transfer *transfer, struct error *err);
+/* After one of them: whether the claim stands, in the transaction or committed. */
+bool ledger_holds_claim(struct transfer *transfer, bool *held, struct error *err);
+
+/* What the ledger records of a committed batch. */
+struct receipt {
+    const char *table;
+    int64_t generation;
+    int64_t rows;
+    const char *digest;
+    const json_t *result;
+};
+
+/* Marks the row, and commits. */
+bool ledger_commit(struct transfer *transfer, const struct receipt *receipt, struct error *err);
+/* Removes the rows of batches whose jobs are long gone. */
+bool ledger_prune(struct transfer *transfer, const json_t *batch_ids, struct error *err);
 /* For a failed statement on one of Waybill's own tables. Always false. */
 bool ledger_failed(struct error *err);

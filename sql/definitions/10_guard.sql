@@ -1,8 +1,14 @@
 -- The states of a job, enforced for Waybill and for people alike.
 
 CREATE OR REPLACE FUNCTION waybill.connection_name(given text) RETURNS text
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
 RETURN CASE WHEN octet_length(given) < 64 THEN lower(given COLLATE "C") END;
+
+-- Whether the current role owns the schema, or is a member of that role.
+CREATE OR REPLACE FUNCTION waybill.acts_for(role name) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+RETURN EXISTS (SELECT FROM pg_namespace WHERE nspname = 'waybill' AND pg_has_role(nspowner, 'MEMBER'))
+    OR EXISTS (SELECT FROM pg_roles WHERE rolname = role AND pg_has_role(oid, 'MEMBER'));
 
 -- Notes what the claim needs to know, without judging the payload: the worker does that.
 CREATE OR REPLACE FUNCTION waybill.read_payload() RETURNS trigger
@@ -13,6 +19,12 @@ BEGIN
     IF getdatabaseencoding() = 'SQL_ASCII' THEN
         PERFORM convert_to(NEW.payload::text, 'UTF8');
     END IF;
+    IF NEW.kind = 'sql' THEN
+        NEW.source_connection := NULL;
+        NEW.target_connection := waybill.connection_name(NEW.payload ->> 'connection');
+        NEW.turn := NULL;
+        RETURN NEW;
+    END IF;
     NEW.source_connection := waybill.connection_name(NEW.payload #>> '{source,connection}');
     NEW.target_connection := waybill.connection_name(NEW.payload #>> '{target,connection}');
     NEW.appends := coalesce(NEW.payload ->> 'mode', 'append') = 'append';
@@ -22,12 +34,19 @@ BEGIN
     RETURN NEW;
 END $$;
 
-CREATE OR REPLACE TRIGGER read_payload BEFORE INSERT OR UPDATE OF payload ON waybill.job
+CREATE OR REPLACE TRIGGER read_payload BEFORE INSERT OR UPDATE OF kind, payload ON waybill.job
 FOR EACH ROW EXECUTE FUNCTION waybill.read_payload();
 
 CREATE OR REPLACE FUNCTION waybill.guard_insert() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    -- The scheduler enqueues in the name of the schedule's owner.
+    IF (NEW.status, NEW.attempt, NEW.try_count) = ('ready', 0, 0) AND NEW.started_at IS NULL AND NEW.doubt_from IS NULL
+       AND waybill.acts_for(NULL) THEN
+        IF EXISTS (SELECT FROM waybill.schedule WHERE name = NEW.schedule AND owner = NEW.enqueued_by) THEN
+            RETURN NEW;
+        END IF;
+    END IF;
     RAISE 'a new job must be ready, untried, and enqueued by the role that inserts it'
         USING ERRCODE = 'check_violation', HINT = 'Leave out status, attempt, try_count and enqueued_by.';
 END $$;
@@ -50,6 +69,11 @@ BEGIN
        AND (NEW.kind, NEW.payload) IS DISTINCT FROM (OLD.kind, OLD.payload) THEN
         RAISE 'the payload of job % is fixed, as it has been attempted', OLD.id
             USING ERRCODE = 'check_violation', HINT = 'Abandon the job, change the payload, then retry it.';
+    END IF;
+    -- The new payload would run with the enqueuer's rights.
+    IF (NEW.kind, NEW.payload) IS DISTINCT FROM (OLD.kind, OLD.payload) AND NOT waybill.acts_for(OLD.enqueued_by) THEN
+        RAISE 'only "%" or the schema''s owner may change the payload of job %', OLD.enqueued_by, OLD.id
+            USING ERRCODE = 'insufficient_privilege', HINT = 'Enqueue a job of your own.';
     END IF;
     IF NEW.status = OLD.status THEN
         RETURN NEW;
@@ -86,6 +110,8 @@ BEGIN
         NEW.oldest_generation := OLD.attempt + 1;
         NEW.manifest := NULL;
         NEW.spool_store := NULL;
+        NEW.is_long := false;
+        NEW.result := NULL;
         PERFORM pg_notify('waybill', '');
     END IF;
     RETURN NEW;

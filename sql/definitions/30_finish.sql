@@ -2,7 +2,7 @@
 
 -- The time of the claim tells apart two attempts that a queue which forgot its last commits numbered alike.
 CREATE OR REPLACE FUNCTION waybill.is_owned(j waybill.job, daemon text, report jsonb) RETURNS boolean
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
 RETURN (j.status = 'working' AND j.worker_id = daemon AND j.attempt = (report -> 'attempt')::integer
         AND j.batch_id = (report ->> 'batch_id')::uuid
         AND (extract(epoch FROM j.claimed_at - timestamptz 'epoch') * 1000000)::bigint = (report -> 'claimed_us')::bigint) IS TRUE;
@@ -26,7 +26,9 @@ $$;
 CREATE OR REPLACE FUNCTION waybill.note_leftover(report jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF (report -> 'clean')::boolean THEN
+    IF (report -> 'clean')::boolean AND report -> 'job' = '0' THEN
+        DELETE FROM waybill.prunable WHERE sweep = (report ->> 'batch_id')::uuid;
+    ELSIF (report -> 'clean')::boolean THEN
         DELETE FROM waybill.leftover
         WHERE batch_id = (report ->> 'batch_id')::uuid AND connection = report ->> 'target'
           AND attempt <= (report -> 'attempt')::integer;
@@ -42,7 +44,9 @@ END $$;
 CREATE OR REPLACE FUNCTION waybill.end_attempt(j waybill.job, report jsonb, retry_delay interval) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    problem constant text := report ->> 'error';
+    halfway_now constant boolean := (report -> 'halfway')::boolean IS TRUE;
+    -- Asking again about such a batch tells nothing new, and must not hide why it failed.
+    problem constant text := CASE WHEN NOT (j.halfway AND halfway_now) THEN report ->> 'error' END;
 BEGIN
     j.status := report ->> 'verdict';
     j.abandon_reason := report ->> 'reason';
@@ -60,6 +64,7 @@ BEGIN
 
     IF j.status = 'failed' THEN
         j.run_at := CASE
+            WHEN halfway_now THEN now() + interval '1 hour'
             WHEN report ->> 'down' IS NOT NULL THEN waybill.note_outage(report ->> 'down', problem, retry_delay)
             WHEN (report -> 'at_once')::boolean THEN now()
             WHEN NOT j.settling AND (j.give_up IS NOT NULL OR j.try_count >= j.max_tries) THEN now()
@@ -74,6 +79,7 @@ BEGIN
     UPDATE waybill.job SET
         status = j.status, abandon_reason = j.abandon_reason, doubt_from = j.doubt_from, try_count = j.try_count,
         run_at = j.run_at, result = report -> 'result',
+        halfway = j.doubt_from IS NOT NULL AND (halfway OR halfway_now), is_long = is_long OR report ? 'too_long',
         last_error = CASE WHEN j.settling THEN coalesce(last_error, problem) ELSE coalesce(problem, last_error) END,
         -- A queue that forgot its last commits catches up with the target's fence.
         attempt = greatest(attempt, (report -> 'fence')::integer),
@@ -91,6 +97,7 @@ DECLARE
 BEGIN
     UPDATE waybill.job SET
         phase = coalesce(report ->> 'phase', phase),
+        rows_expected = coalesce((report #> '{manifest,rows}')::bigint, (report -> 'rows_expected')::bigint, rows_expected),
         rows_extracted = coalesce((report -> 'rows_extracted')::bigint, rows_extracted),
         rows_sent = coalesce((report -> 'rows_sent')::bigint, rows_sent),
         manifest = coalesce(report -> 'manifest', manifest),

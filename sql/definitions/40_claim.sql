@@ -1,11 +1,30 @@
 -- Choosing the next jobs.
 
--- The connections without which an attempt could do nothing.
-CREATE OR REPLACE FUNCTION waybill.needs(j waybill.job) RETURNS text[]
-LANGUAGE sql IMMUTABLE
-RETURN array_remove(ARRAY[j.target_connection, CASE
-    WHEN j.manifest IS NULL AND j.doubt_from IS NULL AND j.give_up IS NULL AND j.try_count < j.max_tries
-    THEN j.source_connection END], NULL);
+-- The queues that have ready jobs, found by skipping through the index.
+CREATE OR REPLACE FUNCTION waybill.ready_queues() RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE walk (queue) AS (
+            SELECT min(queue) FROM waybill.job WHERE status = 'ready'
+            UNION ALL
+            SELECT (SELECT min(queue) FROM waybill.job WHERE status = 'ready' AND queue > walk.queue)
+            FROM walk WHERE queue IS NOT NULL)
+        SELECT queue FROM walk WHERE queue IS NOT NULL);
+END $$;
+
+-- Whether this daemon may start jobs of that queue now.
+CREATE OR REPLACE FUNCTION waybill.serves(settings jsonb, name text) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (settings -> 'queues' ? name) IS NOT FALSE AND NOT EXISTS (SELECT FROM waybill.paused WHERE queue = name);
+END $$;
+
+-- The connections that have as many working jobs, on all daemons together, as `max_jobs` allows.
+CREATE OR REPLACE FUNCTION waybill.full_connections(caps jsonb) RETURNS text[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+RETURN ARRAY(SELECT key FROM jsonb_each(caps) WHERE value::integer <= (
+    SELECT count(*) FROM waybill.job WHERE status = 'working' AND key IN (source_connection, target_connection)));
 
 -- The job that holds a serial key, or is next in line for it.
 CREATE OR REPLACE FUNCTION waybill.serial_head(key text) RETURNS bigint
@@ -46,7 +65,8 @@ BEGIN
     j.settling := j.give_up IS NOT NULL OR j.try_count >= j.max_tries;
     UPDATE waybill.job SET
         status = 'working', worker_id = settings ->> 'name', attempt = attempt + 1, settling = j.settling,
-        try_count = try_count + (NOT j.settling)::integer, doubt_from = coalesce(doubt_from, attempt + 1), phase = NULL
+        try_count = try_count + (NOT j.settling)::integer, doubt_from = coalesce(doubt_from, attempt + 1),
+        phase = NULL, rows_sent = NULL
     WHERE id = chosen RETURNING * INTO j;
 
     enqueuer := (SELECT oid FROM pg_roles WHERE rolname = j.enqueued_by);
@@ -59,7 +79,7 @@ BEGIN
         'source', j.source_connection, 'target', j.target_connection,
         'in_doubt', j.doubt_from < j.attempt, 'last_try', j.try_count >= j.max_tries,
         'give_up', CASE WHEN j.settling THEN coalesce(j.give_up, 'out of tries') END,
-        'oldest_generation', j.oldest_generation, 'mark', j.progress_mark, 'probes', probes,
+        'undone_through', j.undone_through, 'oldest_generation', j.oldest_generation, 'mark', j.progress_mark, 'probes', probes,
         'enqueued_by', j.enqueued_by,
         'by_owner', pg_has_role(enqueuer, (SELECT nspowner FROM pg_namespace WHERE nspname = 'waybill'), 'MEMBER'),
         'roles', (SELECT jsonb_agg(rolname) FROM pg_roles
@@ -82,7 +102,8 @@ END $$;
 
 -- The next due job after `previous`: first those in doubt, which have no `level`, then those of one priority.
 -- `closed` holds, as keys, the tables that an earlier job waits for, and the serial keys with their heads.
-CREATE OR REPLACE FUNCTION waybill.next_candidate(level integer, previous waybill.job, held text[], closed jsonb)
+CREATE OR REPLACE FUNCTION waybill.next_candidate(settings jsonb, queues text[], lane text, level integer,
+                                                  previous waybill.job, held text[], closed jsonb)
 RETURNS waybill.job LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
@@ -90,31 +111,45 @@ DECLARE
     from_id constant bigint := coalesce(previous.id, 0);
     turns constant jsonb := closed -> 'turns';
     heads constant jsonb := closed -> 'heads';
+    name text;
     candidate waybill.job;
+    best waybill.job;
 BEGIN
     IF level IS NULL THEN
-        SELECT * INTO candidate FROM waybill.job j
+        SELECT * INTO best FROM waybill.job
         WHERE status = 'failed' AND (run_at, id) > (from_time, from_id) AND run_at <= now()
-          AND doubt_from IS NOT NULL AND NOT waybill.needs(j) && held
+          AND doubt_from IS NOT NULL AND NOT needs && held
+          AND (give_up IS NOT NULL OR (lane = 'any' OR NOT is_long) AND waybill.serves(settings, queue))
         ORDER BY run_at, id LIMIT 1;
-    ELSE
-        SELECT * INTO candidate FROM waybill.job j
-        WHERE status = 'ready' AND priority = level AND (run_at, id) > (from_time, from_id) AND run_at <= now()
+        RETURN best;
+    END IF;
+    FOREACH name IN ARRAY queues LOOP
+        SELECT * INTO candidate FROM waybill.job
+        WHERE status = 'ready' AND queue = name AND priority = level
+          AND (run_at, id) > (from_time, from_id) AND run_at <= coalesce(best.run_at, now())
           AND (started_at IS NOT NULL OR (
                (turns ? (turn || coalesce(turn_schema, '')) OR (heads -> serial_key)::bigint <> id) IS NOT TRUE))
-          AND (held = '{}' OR NOT waybill.needs(j) && held)
-        ORDER BY priority, run_at, id LIMIT 1;
-    END IF;
-    RETURN candidate;
+          AND (held = '{}' OR NOT needs && held)
+          AND (lane = 'any' OR kind = 'sql' OR lane = 'short' AND NOT is_long)
+        ORDER BY queue, priority, run_at, id LIMIT 1;
+        IF FOUND AND ((best.run_at, best.id) < (candidate.run_at, candidate.id)) IS NOT TRUE THEN
+            best := candidate;
+        END IF;
+    END LOOP;
+    RETURN best;
 END $$;
 
 -- Claims up to `wanted` jobs. Connections in `held` are not to be used now; those in `untried` by one job only.
-CREATE OR REPLACE FUNCTION waybill.claim(settings jsonb, wanted integer, held text[], untried text[]) RETURNS jsonb
+-- The `lane` takes 'any' job, only 'sql' jobs, or all that may be 'short'.
+CREATE OR REPLACE FUNCTION waybill.claim(settings jsonb, wanted integer, lane text, held text[], untried text[])
+RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     claimed jsonb := '[]';
     closed jsonb := '{"turns": {}, "heads": {}}';
     foreign_stores text[];
+    queues text[];
+    full_ones text[];
     level integer;
     j waybill.job;
     head bigint;
@@ -134,13 +169,19 @@ BEGIN
     INTO held, untried FROM waybill.outage;
     foreign_stores := ARRAY(SELECT spool_store FROM waybill.daemon WHERE spool_store <> settings ->> 'spool_store');
 
+    queues := ARRAY(SELECT name FROM unnest(waybill.ready_queues()) name WHERE waybill.serves(settings, name));
+
     WHILE jsonb_array_length(claimed) < wanted LOOP
-        j := waybill.next_candidate(level, j, held, closed);
+        IF full_ones IS NULL AND settings ? 'caps' THEN
+            full_ones := waybill.full_connections(settings -> 'caps');
+        END IF;
+        j := waybill.next_candidate(settings, queues, lane, level, j, held || full_ones, closed);
         IF j.id IS NULL THEN
             -- One priority at a time, so that jobs which are not yet due are never read.
-            SELECT priority INTO level FROM waybill.job
-            WHERE status = 'ready' AND priority > coalesce(level, -2147483649) ORDER BY priority LIMIT 1;
-            EXIT WHEN NOT FOUND;
+            SELECT min((SELECT min(priority) FROM waybill.job
+                        WHERE status = 'ready' AND queue = name AND priority > coalesce(level, -2147483649)))
+            INTO level FROM unnest(queues) name;
+            EXIT WHEN level IS NULL;
             CONTINUE;
         END IF;
         -- A retry belongs with the daemon that has its rows, as long as that one lives.
@@ -163,10 +204,11 @@ BEGIN
             END IF;
         END IF;
 
-        probes := ARRAY(SELECT unnest(waybill.needs(j)) INTERSECT SELECT unnest(untried));
+        probes := ARRAY(SELECT unnest(j.needs) INTERSECT SELECT unnest(untried));
         attempt := waybill.start_attempt(j.id, settings, probes);
         CONTINUE WHEN attempt IS NULL;
         claimed := claimed || attempt;
+        full_ones := NULL;
         IF probes <> '{}' THEN
             held := held || probes;
             UPDATE waybill.outage SET probe_at = now() + (settings ->> 'retry_delay')::interval
@@ -197,11 +239,19 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     wanted constant integer := request -> 'wanted';
     answers constant jsonb := waybill.finish(settings, request -> 'reports', request -> 'reached');
-    claimed jsonb := waybill.claim(settings, wanted, ARRAY(SELECT jsonb_array_elements_text(request -> 'held')),
-                                   ARRAY(SELECT jsonb_array_elements_text(request -> 'untried')));
+    held constant text[] := ARRAY(SELECT jsonb_array_elements_text(request -> 'held'));
+    untried constant text[] := ARRAY(SELECT jsonb_array_elements_text(request -> 'untried'));
+    spare constant boolean := request -> 'spare';
+    claimed jsonb := waybill.claim(settings, wanted, CASE WHEN spare THEN 'sql' ELSE 'any' END, held, untried);
 BEGIN
-    IF jsonb_array_length(claimed) < wanted AND (request -> 'may_sweep')::boolean THEN
-        claimed := claimed || coalesce(waybill.claim_sweep(settings), '[]');
+    IF spare AND claimed = '[]' THEN
+        claimed := waybill.claim(settings, wanted, 'short', held, untried);
+    ELSIF NOT spare AND jsonb_array_length(claimed) < wanted AND (request -> 'may_sweep')::boolean THEN
+        claimed := claimed || coalesce(waybill.claim_sweep(settings), waybill.claim_pruning(settings), '[]');
+    END IF;
+    -- What these jobs held up may be for another daemon to run.
+    IF answers <> '[]' AND EXISTS (SELECT FROM waybill.daemon WHERE name <> settings ->> 'name' AND queues IS NOT NULL) THEN
+        PERFORM pg_notify('waybill', '');
     END IF;
     RETURN jsonb_build_object('answers', answers, 'claimed', claimed, 'next_due_ms', ceil(1000 * extract(epoch FROM least(
         (SELECT min(run_at) FROM waybill.job WHERE status = 'failed' AND run_at > now() AND isfinite(run_at)),

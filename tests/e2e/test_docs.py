@@ -17,12 +17,13 @@ def blocks(page, language):
     [
         ("lib/base/config.c", r'\{"(\w+)", parse_', ["docs/configuration.md", "etc/waybill.conf"]),
         ("lib/transfer/payload.c", r'\{"(\w+)", SHAPE_(?!UNSUPPORTED)', ["docs/jobs.md"]),
+        ("lib/transfer/script.c", r'\{"(\w+)", SHAPE_', ["docs/jobs.md"]),
         ("lib/base/error.c", r'\] = "([\w ]+)"', ["docs/jobs.md"]),
     ],
 )
 def test_everything_is_documented(source, pattern, pages):
     names = re.findall(pattern, (ROOT / source).read_text())
-    assert len(names) > 10
+    assert len(names) > 5
     for page in pages:
         text = (ROOT / page).read_text()
         assert [name for name in names if not re.search(rf"[`.]{name}[`.]|{name} =", text)] == []

@@ -41,6 +41,12 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
     case 1054:
         return ERROR_NO_COLUMN;
     case 1005: /* cannot create the table */
+    case 1093: /* the target is also read */
+    case 1100: /* not among the tables locked */
+    case 1111:
+    case 1193: /* an unknown variable */
+    case 1295: /* cannot be prepared */
+    case 1442: /* a trigger writes to a table in use */
     case 1117:
     case 1267: /* collations that do not mix */
         return ERROR_STATEMENT;
@@ -55,7 +61,7 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
     case 1203: /* limits on connections and queries, which share a SQLSTATE with syntax errors */
     case 1226:
     case 1305: /* a savepoint, lost with a deadlocked transaction */
-        return strstr(message, "FUNCTION") ? ERROR_STATEMENT : ERROR_DATABASE;
+        return strstr(message, "FUNCTION") || strstr(message, "PROCEDURE") ? ERROR_STATEMENT : ERROR_DATABASE;
     default:
         break;
     }
@@ -77,13 +83,13 @@ static bool answered(const struct error *err)
 static const char writing_mode[] = "'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'";
 
 /* A user's SQL must mean what it means in their own client, so the modes that change its syntax stay. */
-#define KEEP(mode) ", if(find_in_set('" mode "', @@sql_mode), '" mode "', NULL)"
-static const char reading_mode[] = "concat_ws(',', 'NO_ENGINE_SUBSTITUTION'" KEEP("ANSI_QUOTES")
-    KEEP("PIPES_AS_CONCAT") KEEP("NO_BACKSLASH_ESCAPES") ")";
+#define KEEP(mode) ", if(find_in_set('" mode "', @@global.sql_mode), '" mode "', NULL)"
+#define USERS_SYNTAX KEEP("ANSI_QUOTES") KEEP("PIPES_AS_CONCAT") KEEP("NO_BACKSLASH_ESCAPES")
+static const char reading_mode[] = "concat_ws(',', 'NO_ENGINE_SUBSTITUTION'" USERS_SYNTAX ")";
 
 /* Lock waits are left to the watchdog and to the job's timeout. What only MariaDB knows is in its own
  * comment. */
-static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *err)
+static bool start_session(struct db *db, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     const char *settings = arena_printf(
@@ -94,7 +100,7 @@ static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *e
         " sql_big_selects = 1, unique_checks = 1, foreign_key_checks = 1, completion_type = 'NO_CHAIN',"
         " " PATIENT_LOCK_WAITS ", max_sort_length = 16384"
         " /*M! , idle_transaction_timeout = %" PRId64 " */",
-        db->access == ACCESS_READ ? reading_mode : writing_mode, idle_limit_seconds(net_timeout_ms));
+        db->access == ACCESS_READ ? reading_mode : writing_mode, idle_limit_seconds(db->timeout_ms));
     struct rows version;
     /* Writing at READ COMMITTED takes no gap locks, which would make batches deadlock in the ledger. */
     const char *isolation = db->access == ACCESS_READ
@@ -109,6 +115,15 @@ static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *e
     /* The server hangs up on a larger statement, without saying why. */
     db->row_limit = (size_t)rows_integer(&version, 0, 1) / 64 * 63;
     return true;
+}
+
+static bool run_step(struct db *db, struct statement *statement, struct error *err)
+{
+    if (db_run(db, statement, err))
+        return true;
+    if (err->code == ERROR_STATEMENT && strchr(statement->sql, ';'))
+        error_put_hint(err, "Correct the SQL. If it is several statements, give them as \"steps\".");
+    return false;
 }
 
 /* A named lock is the one mark that another session can look up without a privilege. */
@@ -235,7 +250,8 @@ const struct dialect mariadb_dialect = {
     .name = "mariadb",
     .products = {"MariaDB", "MySQL"},
     .driver_library = "maodbc",
-    .driver_options = "CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0",
+    /* OPTION=2 counts the rows that an UPDATE finds, not only those that it changes. */
+    .driver_options = "OPTION=2;CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0",
     .quote = '`',
     .row_limit_setting = "max_allowed_packet",
     .checks_each_row = true,
@@ -268,6 +284,11 @@ const struct dialect mariadb_dialect = {
     .classify = classify,
     .answered = answered,
     .start_session = start_session,
+    .procedures_commit = true,
+    .lend_session = "SET SESSION sql_mode = concat_ws(',', 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,"
+                    "ERROR_FOR_DIVISION_BY_ZERO'" USERS_SYNTAX ")",
+    .run_step = run_step,
+    .locate_ledger = "SELECT concat('`', replace(DATABASE(), '`', '``'), '`.waybill_ledger')",
     .brief_lock_waits = "SET SESSION innodb_lock_wait_timeout = 1",
     .patient_lock_waits = "SET SESSION " PATIENT_LOCK_WAITS,
     .tag_session = tag_session,

@@ -35,9 +35,9 @@ static const char columns_sql[] =
     " extra LIKE '%VIRTUAL GENERATED%' OR extra LIKE '%STORED GENERATED%'"
     " FROM information_schema.columns" OF_TABLE " ORDER BY ordinal_position";
 
-#define TABLES_SQL                                                                                \
-    "SELECT table_schema, table_name, coalesce(engine, 'a view'),"                                \
-    " engine IN (SELECT e.engine FROM information_schema.engines e WHERE e.transactions = 'YES')" \
+#define TABLES_SQL                                                                                            \
+    "SELECT table_schema, table_name, coalesce(engine, 'a view'),"                                            \
+    " engine IN (SELECT e.engine FROM information_schema.engines e WHERE e.transactions = 'YES'), table_rows" \
     " FROM information_schema.tables WHERE table_schema = coalesce(?, DATABASE()) AND "
 
 struct facts {
@@ -241,6 +241,7 @@ bool mariadb_describe_table(struct db *db, struct arena *arena, const struct tab
                    params, &key, err))
         return false;
     table->width = columns.count;
+    table->estimated_rows = rows_integer(&found, 0, 4);
     table->columns = ARENA_NEW(arena, struct column, columns.count);
     for (size_t i = 0; i < columns.count; i++) {
         struct column *column = &table->columns[i];

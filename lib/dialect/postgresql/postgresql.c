@@ -15,20 +15,37 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
         const char *prefix;
         enum error_code code;
     } classes[] = {
-        {"23505", ERROR_DUPLICATE}, {"42P07", ERROR_DUPLICATE}, {"42710", ERROR_DUPLICATE},
-        {"23", ERROR_CONSTRAINT},   {"P0", ERROR_CONSTRAINT},   {"22", ERROR_VALUE},
-        {"42501", ERROR_FORBIDDEN}, {"42P01", ERROR_NO_TABLE},  {"3F000", ERROR_NO_TABLE},
-        {"42703", ERROR_NO_COLUMN}, {"42", ERROR_STATEMENT},    {"0A", ERROR_STATEMENT},
-        {"07", ERROR_STATEMENT},    {"21", ERROR_STATEMENT},    {"54", ERROR_STATEMENT},
-        {"25006", ERROR_FORBIDDEN}, {"08P01", ERROR_STATEMENT}, {"08", ERROR_LINK},
+        {"23505", ERROR_DUPLICATE},
+        {"42P07", ERROR_DUPLICATE},
+        {"42710", ERROR_DUPLICATE},
+        {"23", ERROR_CONSTRAINT},
+        {"P0", ERROR_CONSTRAINT},
+        {"22", ERROR_VALUE},
+        {"42501", ERROR_FORBIDDEN},
+        {"42P01", ERROR_NO_TABLE},
+        {"3F000", ERROR_NO_TABLE},
+        {"42703", ERROR_NO_COLUMN},
+        {"25006", ERROR_FORBIDDEN},
+        {"25001", ERROR_OWN_TRANSACTION},
+        {"2D000", ERROR_OWN_TRANSACTION},
+        {"08P01", ERROR_STATEMENT},
+        {"08", ERROR_LINK},
         {"57P", ERROR_LINK},
+        {"55000", ERROR_STATEMENT},
+        {"44", ERROR_CONSTRAINT},
     };
+    /* Deadlocks, locks, resources, cancels, the server's own faults, and the ODBC driver's. */
+    static const char *const passing[] = {"01", "25", "3B", "40", "53", "55", "57",
+                                          "58", "72", "HV", "HY", "IM", "S1", "XX"};
 
     (void)native, (void)message;
     for (size_t i = 0; i < COUNT(classes); i++)
         if (text_starts(sqlstate, classes[i].prefix))
             return classes[i].code;
-    return ERROR_DATABASE;
+    for (size_t i = 0; i < COUNT(passing); i++)
+        if (text_starts(sqlstate, passing[i]))
+            return ERROR_DATABASE;
+    return *sqlstate ? ERROR_STATEMENT : ERROR_DATABASE;
 }
 
 static bool answered(const struct error *err)
@@ -37,13 +54,13 @@ static bool answered(const struct error *err)
 }
 
 /* The keepalives and the idle limit let the server itself end a session whose client has vanished. */
-static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *err)
+static const char *settings_sql(const struct db *db, struct arena *arena)
 {
-    AUTO(arena_free) struct arena arena = {0};
-    int64_t interval = MAX(net_timeout_ms / 4000, 1);
-    const char *sql = arena_printf(
-        &arena,
-        "SELECT pg_catalog.set_config(name, value, false) FROM (VALUES ('client_encoding', 'UTF8'),"
+    int64_t interval = MAX(db->timeout_ms / 4000, 1);
+
+    return arena_printf(
+        arena,
+        "SELECT pg_catalog.set_config(name, value, %s) FROM (VALUES ('client_encoding', 'UTF8'),"
         " ('TimeZone', 'UTC'), ('DateStyle', 'ISO, YMD'), ('IntervalStyle', 'postgres'), ('extra_float_digits', '3'),"
         " ('bytea_output', 'hex'), ('standard_conforming_strings', 'on'), ('array_nulls', 'on'),"
         " ('xmloption', 'content'), ('client_min_messages', 'error'), ('jit', 'off'),"
@@ -52,15 +69,72 @@ static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *e
         " ('tcp_keepalives_idle', '%" PRId64 "'), ('tcp_keepalives_interval', '%" PRId64 "'),"
         " ('tcp_keepalives_count', '4'), ('idle_in_transaction_session_timeout', '%" PRId64
         "')) s(name, value)",
-        interval, interval, idle_limit_seconds(net_timeout_ms) * 1000);
+        db->pooled ? "true" : "false", interval, interval, idle_limit_seconds(db->timeout_ms) * 1000);
+}
 
-    return db_execute(db, sql, NO_PARAMS, err);
+static bool start_session(struct db *db, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+
+    if (!db->pooled)
+        return db_execute(db, settings_sql(db, &arena), NO_PARAMS, err);
+    db->prelude.size = 0;
+    buffer_add_text(&db->prelude, settings_sql(db, &arena));
+    return true;
+}
+
+static void add_tag(const struct db *db, struct buffer *sql)
+{
+    buffer_printf(sql, "; SET %sapplication_name = ", db->pooled ? "LOCAL " : "");
+    buffer_add_quoted(sql, '\'', db->tag, '\'');
 }
 
 static bool tag_session(struct db *db, const char *tag, struct error *err)
 {
-    return db_execute(db, "SELECT pg_catalog.set_config('application_name', ?, false)",
-                      PARAMS(value_text(tag)), err);
+    text_copy(db->tag, sizeof(db->tag), tag);
+    if (!db->pooled)
+        return db_execute(db, "SELECT pg_catalog.set_config('application_name', ?, false)",
+                          PARAMS(value_text(tag)), err);
+    start_session(db, err);
+    add_tag(db, &db->prelude);
+    return true;
+}
+
+static bool run_step(struct db *db, struct statement *statement, struct error *err)
+{
+    /* psqlODBC never frees what it has prepared for a command that takes no parameters, and reuses the name.
+     */
+    statement->verbatim = pq_connection(db) || statement->params.count;
+    return postgresql_check_single(db, statement->sql, err) &&
+           (db_run(db, statement, err) ||
+            (strstr(err->message, "multiple commands") && sql_refuse_several(err)));
+}
+
+/*
+ * Deferred triggers run first, as the user left the session. Then it is cleared while it is still ours, which
+ * behind a pooler is only until the commit.
+ */
+static bool regain_session(struct db *db, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    AUTO(buffer_free) struct buffer sql = {0};
+
+    buffer_add_text(&sql,
+                    "SET CONSTRAINTS ALL IMMEDIATE; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; ");
+    if (db->pooled)
+        buffer_add_text(
+            &sql,
+            "CLOSE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all(); ");
+    buffer_add_text(&sql, settings_sql(db, &arena));
+    add_tag(db, &sql);
+    return db_run(db, &(struct statement){.sql = buffer_text(&sql), .script = true}, err);
+}
+
+/* psqlODBC keeps prepared statements of its own, so its sessions are closed instead. */
+static bool reset_session(struct db *db, struct error *err)
+{
+    return db->pooled ||
+           (pq_connection(db) && db_execute(db, "DISCARD ALL", NO_PARAMS, err) && start_session(db, err));
 }
 
 #define TAGGED_SESSIONS                                                                                   \
@@ -185,7 +259,7 @@ const struct dialect postgresql_dialect = {
     .folds_to_lower = true,
     .name_limit = 63,
     .has_booleans = true,
-    .begin_write = "BEGIN",
+    .begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED",
     .begin_snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     .insert_option = " OVERRIDING SYSTEM VALUE",
     .table_options = "",
@@ -199,6 +273,13 @@ const struct dialect postgresql_dialect = {
     .classify = classify,
     .answered = answered,
     .start_session = start_session,
+    .run_step = run_step,
+    .regain_session = regain_session,
+    .reset_session = reset_session,
+    .has_written = "SELECT 1 WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL",
+    .locate_ledger =
+        "SELECT relnamespace::pg_catalog.regnamespace || '.waybill_ledger' FROM pg_catalog.pg_class"
+        " WHERE oid = 'waybill_ledger'::pg_catalog.regclass",
     .tag_session = tag_session,
     .end_tagged = end_tagged,
     .check_durability = check_durability,

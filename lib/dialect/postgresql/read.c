@@ -1,4 +1,5 @@
 /* Reading from PostgreSQL: binary COPY where it can be had, otherwise a cursor that returns text. */
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -15,21 +16,44 @@ struct cursor {
     struct pager pager;
 };
 
+static bool is_word_part(char character)
+{
+    return isalnum((unsigned char)character) || character == '_' || character == '$' ||
+           (unsigned char)character > 127;
+}
+
+/* Where the dollar-quoted text that starts here ends: `at` itself if none starts, NULL if it never ends. */
+static const char *skip_dollar_quote(const char *sql, const char *at)
+{
+    size_t size = 1;
+
+    while (at[size] != '$' && is_word_part(at[size]))
+        size++;
+    if (at[size++] != '$' || isdigit((unsigned char)at[1]) || (at > sql && is_word_part(at[-1])))
+        return at;
+
+    const char *end = memmem(at + size, strlen(at + size), at, size);
+    return end ? end + size - 1 : NULL;
+}
+
 bool postgresql_check_single(struct db *db, const char *sql, struct error *err)
 {
+    bool plain = true;
+
     if (pq_connection(db) || !sql || !strchr(sql, ';'))
         return true;
-    /* Escapes, dollar quotes and nested comments are not followed: with those, no semicolon passes. */
-    bool plain = !strpbrk(sql, "\\$");
-
+    /* Escapes and nested comments are not followed: with those, no semicolon passes. */
     for (const char *at = sql; plain && at && *at; at += at != NULL) {
         if (*at == '\'' || *at == '"') {
-            at = strchr(at + 1, *at);
+            const char *end = strchr(at + 1, *at);
+            plain = end && !memchr(at, '\\', (size_t)(end - at));
+            at = end;
+        } else if (*at == '$') {
+            plain = (at = skip_dollar_quote(sql, at));
         } else if (text_starts(at, "--")) {
             at = strpbrk(at, "\r\n");
         } else if (text_starts(at, "/*")) {
             const char *nested = strstr(at + 2, "/*");
-
             at = strstr(at + 2, "*/");
             plain = at && (!nested || nested > at);
             at += at != NULL;
@@ -37,10 +61,7 @@ bool postgresql_check_single(struct db *db, const char *sql, struct error *err)
             plain = *at != ';';
         }
     }
-    if (plain)
-        return true;
-    error_put(err, ERROR_PAYLOAD, "the source's SQL has a semicolon that may start a second statement");
-    return error_hint(err, "Give one statement, and pass text that holds a semicolon in \"params\".");
+    return plain || sql_refuse_several(err);
 }
 
 static bool read_text(const struct value *text, const struct type *type, struct buffer *scratch,

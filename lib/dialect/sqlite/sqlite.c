@@ -1,6 +1,7 @@
 /* SQLite, through ODBC: sessions, errors, reading and writing. */
 #include "dialect/sqlite/sqlite.h"
 
+#include <stdio.h>
 #include <strings.h>
 
 #include "base/text.h"
@@ -19,8 +20,10 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
     switch (native) {
     case -1: /* the driver's own */
     case 1:  /* SQLITE_ERROR */
-        return text_starts(message, "no such table")                                      ? ERROR_NO_TABLE
-               : text_starts(message, "no such column")                                   ? ERROR_NO_COLUMN
+        return text_starts(message, "no such table")    ? ERROR_NO_TABLE
+               : text_starts(message, "no such column") ? ERROR_NO_COLUMN
+               : strstr(message, "within a transaction") && !strstr(message, "cannot start")
+                   ? ERROR_OWN_TRANSACTION
                : strstr(message, "already exists")                                        ? ERROR_DUPLICATE
                : strstr(message, "no such savepoint") || strstr(message, "out of memory") ? ERROR_DATABASE
                                                                                           : ERROR_STATEMENT;
@@ -37,12 +40,11 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
     }
 }
 
-static bool start_session(struct db *db, int64_t net_timeout_ms, struct error *err)
+static bool start_session(struct db *db, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     struct rows journal;
 
-    (void)net_timeout_ms;
     /* The driver lowers `synchronous`. EXTRA also syncs the removal of the journal, which is the commit. */
     if (!db_execute(db, "PRAGMA synchronous = EXTRA", NO_PARAMS, err) ||
         !db_execute(db, "PRAGMA temp_store = FILE", NO_PARAMS, err) ||
@@ -184,6 +186,53 @@ static bool read_rows(struct db *db, const struct selection *selection, struct r
     return complete;
 }
 
+/* The driver would run only the first statement of some texts. A trigger's own semicolons end with its END.
+ */
+static bool is_single(const char *sql)
+{
+    char words[3][16] = {0};
+    const char *last = NULL;
+
+    (void)sscanf(sql, "%15s %15s %15s", words[0], words[1], words[2]);
+    bool is_trigger = !strcasecmp(words[0], "CREATE") &&
+                      (!strcasecmp(words[1], "TRIGGER") || !strcasecmp(words[2], "TRIGGER"));
+    for (const char *at = sql; at && *at; at += at != NULL) {
+        if (strchr("'\"`[", *at))
+            at = strchr(at + 1, *at == '[' ? ']' : *at);
+        else if (*at == ';' &&
+                 (!is_trigger || (last && !strncasecmp(last + strspn(last, " \t\r\n"), "END", 3))))
+            return !at[strspn(at, "; \t\r\n")];
+        else if (*at == ';')
+            last = at + 1;
+    }
+    return true;
+}
+
+/* The driver counts nothing after WITH, and gives DDL the count of the statement before it. */
+static bool run_step(struct db *db, struct statement *statement, struct error *err)
+{
+    static const char changes_sql[] = "SELECT total_changes(), changes()";
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows before;
+    struct rows after;
+    struct description description = {.arena = &arena};
+    struct statement step = *statement;
+
+    step.sql = sqlite_without_comments(statement->sql, &arena);
+    step.unstreamed = true;
+    step.description = &description;
+    if (!is_single(step.sql))
+        return sql_refuse_several(err);
+    if (!db_select(db, &arena, changes_sql, NO_PARAMS, &before, err) || !db_run(db, &step, err) ||
+        !db_select(db, &arena, changes_sql, NO_PARAMS, &after, err))
+        return false;
+    statement->affected = rows_integer(&after, 0, 0) != rows_integer(&before, 0, 0)
+                              ? rows_integer(&after, 0, 1)
+                          : description.width ? step.affected
+                                              : 0;
+    return true;
+}
+
 /* The driver prepares an INSERT anew at each execution, unless it begins with WITH. */
 static bool open_loader(struct db *db, const char *table, const char *on_conflict,
                         const struct column_list *columns, struct loader **loader, struct error *err)
@@ -244,6 +293,8 @@ const struct dialect sqlite_dialect = {
                        " AND (SELECT * FROM pragma_foreign_keys) ORDER BY 1",
     .classify = classify,
     .start_session = start_session,
+    .run_step = run_step,
+    .locate_ledger = "SELECT 'main.waybill_ledger'",
     .check_durability = check_durability,
     .describe_table = sqlite_describe_table,
     .describe_query = sqlite_describe_query,

@@ -1,20 +1,37 @@
--- What each daemon does every second: keep its lease, reap, archive.
+-- What each daemon does every second: keep its lease, reap, archive, schedule.
 
 CREATE OR REPLACE FUNCTION waybill.keep_lease(settings jsonb) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    INSERT INTO waybill.daemon (name, version, spool_store, lease, backend_pid, seen_at)
-    VALUES (settings ->> 'name', settings ->> 'version', settings ->> 'spool_store', (settings ->> 'lease')::interval,
-            pg_backend_pid(), clock_timestamp())
-    ON CONFLICT (name) DO UPDATE SET backend_pid = excluded.backend_pid, seen_at = excluded.seen_at
+    INSERT INTO waybill.daemon (name, version, spool_store, lease, late_after, queues, spool_used, spool_free,
+                                backend_pid, seen_at)
+    SELECT name, version, spool_store, lease, late_after, queues, spool_used, spool_free,
+        CASE WHEN NOT (settings -> 'pooled')::boolean THEN pg_backend_pid() END, clock_timestamp()
+    FROM jsonb_populate_record(NULL::waybill.daemon, settings)
+    ON CONFLICT (name) DO UPDATE SET
+        spool_store = excluded.spool_store, lease = excluded.lease, late_after = excluded.late_after,
+        queues = excluded.queues, spool_used = excluded.spool_used, spool_free = excluded.spool_free,
+        backend_pid = excluded.backend_pid, seen_at = excluded.seen_at
 $$;
 
--- Takes a session lock, whose release shows within moments that the daemon is gone.
+-- Another daemon may be noting the same, and is not waited for.
+CREATE OR REPLACE FUNCTION waybill.note_chore(which text, error text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE waybill.chore SET ran_at = CASE WHEN error IS NULL THEN now() ELSE ran_at END, last_error = error
+    WHERE name = (SELECT name FROM waybill.chore WHERE name = which FOR UPDATE SKIP LOCKED)
+$$;
+
+-- Takes a session lock, whose release shows within moments that the daemon is gone. Behind a pooler there is
+-- no session to hold it, and only the lease counts.
 CREATE OR REPLACE FUNCTION waybill.register(settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- The server may not have noticed that our last session is dead.
     PERFORM waybill.end_session(d) FROM waybill.daemon d WHERE name = settings ->> 'name';
-    PERFORM pg_advisory_lock_shared(hashtext('waybill daemon'), hashtext(settings ->> 'name'));
+    IF NOT (settings -> 'pooled')::boolean THEN
+        PERFORM pg_advisory_lock_shared(hashtext('waybill daemon'), hashtext(settings ->> 'name'));
+        LISTEN waybill;
+        PERFORM set_config('tcp_user_timeout', settings ->> 'call_limit_ms', false);
+    END IF;
     PERFORM waybill.keep_lease(settings);
     RETURN jsonb_build_object('queue_id', (SELECT id FROM waybill.identity));
 END $$;
@@ -43,7 +60,7 @@ BEGIN
     FOR d IN SELECT * FROM waybill.daemon WHERE name <> me AND seen_at < clock_timestamp() - least(lease, '1.5 s') LOOP
         IF d.seen_at < clock_timestamp() - d.lease THEN
             PERFORM waybill.end_session(d);
-        ELSIF NOT pg_try_advisory_xact_lock(hashtext('waybill daemon'), hashtext(d.name)) THEN
+        ELSIF d.backend_pid IS NULL OR NOT pg_try_advisory_xact_lock(hashtext('waybill daemon'), hashtext(d.name)) THEN
             CONTINUE;
         END IF;
         DELETE FROM waybill.daemon WHERE name = (
@@ -62,6 +79,7 @@ BEGIN
     IF reaped <> '[]' THEN
         PERFORM pg_notify('waybill', '');
     END IF;
+    PERFORM waybill.note_chore('reaper', NULL);
     RETURN reaped;
 END $$;
 
@@ -72,6 +90,7 @@ DECLARE
     me constant waybill.daemon := jsonb_populate_record(NULL::waybill.daemon, settings);
     running constant jsonb := request -> 'running';
     j waybill.job;
+    more boolean;
 BEGIN
     PERFORM waybill.keep_lease(settings);
     PERFORM waybill.note_progress(me, report) FROM jsonb_array_elements(running) report;
@@ -83,11 +102,19 @@ BEGIN
         PERFORM waybill.end_attempt(j, '{"verdict": "failed", "free": true, "at_once": true}', '0');
     END LOOP;
 
-    DELETE FROM waybill.job WHERE id = ANY (ARRAY(
-        SELECT id FROM waybill.job WHERE finished_at < now() - (settings ->> 'archive_after')::interval
-        ORDER BY finished_at LIMIT 500 FOR UPDATE SKIP LOCKED));
+    -- An archive that is locked or broken must not cost a daemon its lease.
+    BEGIN
+        SET LOCAL lock_timeout = '100ms';
+        more := waybill.archive(settings);
+        SET LOCAL lock_timeout = 0;
+        PERFORM waybill.note_chore('archiver', NULL);
+    EXCEPTION WHEN OTHERS THEN
+        PERFORM waybill.note_chore('archiver', SQLERRM);
+    END;
+    PERFORM waybill.run_schedules();
 
     RETURN jsonb_build_object(
+        'more', more,
         'schema', (SELECT max(version) FROM waybill.migration),
         'reaped', CASE WHEN (request -> 'may_reap')::boolean THEN waybill.reap(me.name) END,
         'stop', (SELECT jsonb_agg(jsonb_build_object('claimed_us', report -> 'claimed_us', 'job', report -> 'job',
