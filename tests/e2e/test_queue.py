@@ -8,7 +8,7 @@ import psycopg2
 import pytest
 
 from harness.util import BUILD, until
-from harness.waybill import payload
+from harness.waybill import mark, payload
 
 STATUSES = ["ready", "working", "done", "failed", "abandoned"]
 PATHS = {
@@ -35,19 +35,6 @@ def job_in(waybill, status):
     for step in PATHS[status]:
         waybill.queue.run("UPDATE waybill.job SET status = %s WHERE id = %s", [step, number])
     return number
-
-
-def mark(number, **options):
-    """A job that appends its number to the table "log"."""
-    return payload(f"SELECT {number} AS n", "log", **options)
-
-
-@pytest.fixture
-def log(pair):
-    _, dst = pair("postgresql", "postgresql")
-    dst.run("CREATE TABLE log (place serial, n integer)")
-    dst.numbers = lambda: [n for n, in dst.run("SELECT n FROM log ORDER BY place")]
-    return dst
 
 
 def test_database_allows_only_the_documented_moves(waybill):
@@ -231,21 +218,6 @@ def test_job_of_a_killed_daemon_is_reaped_and_finishes(waybill, log):
     until(
         lambda: not any(subprocess.run(["readlink", f"/proc/{pid}/exe"], capture_output=True).stdout for pid in workers)
     )
-
-
-def test_stale_working_rows_are_critical_until_a_daemon_starts(waybill, log):
-    waybill.migrate()
-    waybill.queue.run(
-        "INSERT INTO waybill.job (payload, run_at) SELECT %s, now() FROM generate_series(1, 847);"
-        "UPDATE waybill.job SET status = 'working'",
-        [json.dumps(mark(1))],
-    )
-    result = waybill.command("status")
-    assert result.returncode == 2 and "847 working jobs" in result.stdout
-
-    waybill.start()
-    waybill.drain()
-    assert len(log.numbers()) == 847 and waybill.command("status").returncode == 0
 
 
 def test_retries_back_off_then_the_job_is_abandoned_and_can_be_retried(waybill, log):

@@ -199,3 +199,12 @@ def payload(source, target=None, **options):
         "target": {"connection": "dst", **({"table": target} if target else {})},
         **options,
     }
+
+
+def mark(number, **options):
+    """A transfer that appends its number to the table "log"."""
+    return payload(f"SELECT {number} AS n", "log", **options)
+
+
+def script(sql, connection="dst", **keys):
+    return {"connection": connection, "sql": sql, **keys}
