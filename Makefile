@@ -4,6 +4,8 @@
 # make soak     10,000 random faults over three daemons
 # make fuzz     the fuzz targets, for FUZZ_SECONDS each
 # make lint     formatting and static analysis; "make format" mends the formatting
+# make install  under PREFIX and DESTDIR; "make uninstall" undoes it, and keeps configuration and data
+# make deb      a Debian package, in build/
 # make deps     installs what all of these need
 
 BUILD ?= build$(if $(SANITIZE),/sanitize)
@@ -11,7 +13,8 @@ PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 20
 TESTS ?= tests
-CFLAGS ?= -O2 -g $(if $(SANITIZE),,-flto=auto -D_FORTIFY_SOURCE=2 -fstack-protector-strong)
+CFLAGS ?= -O2 -g $(if $(SANITIZE),,-flto=auto -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection -fPIE)
+LDFLAGS ?= $(if $(SANITIZE),,-pie -Wl,-z,relro,-z,now)
 
 LIBRARIES = odbc odbcinst libpq libevent_core libevent_extra libsystemd jansson inih libxxhash
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -53,7 +56,7 @@ $(BUILD)/.libraries:
 	@mkdir -p $(@D) && touch $@
 
 deps:
-	@contrib/deps.sh build demo test lint
+		@contrib/deps.sh build demo test service deb lint
 
 demo:
 	@contrib/deps.sh build demo
@@ -77,7 +80,7 @@ $(BUILD)/mutants/%: tests/mutants/%.sed lib/transfer/ledger.c $(OBJECTS)
 test-programs: all $(UNIT_TESTS) $(BUILD)/faults.so $(patsubst tests/%.sed,$(BUILD)/%,$(wildcard tests/mutants/*.sed))
 
 test:
-	@contrib/deps.sh build test
+	@contrib/deps.sh build test service deb
 	@$(MAKE) -s -j$(JOBS) test-programs
 	@set -e; for test in $(UNIT_TESTS); do $$test; done
 	$(PYTEST) -n $$(($(JOBS) * 2)) $(TESTS)
@@ -104,7 +107,7 @@ fuzz:
 lint:
 	@contrib/deps.sh build lint
 	clang-format --dry-run --Werror $(C_FILES) $(H_FILES)
-	shellcheck .ci/run contrib/*.sh sql/*.sh
+	shellcheck .ci/run contrib/*.sh sql/*.sh tests/harness/*.sh contrib/waybill.bash contrib/debian/postinst contrib/debian/postrm
 	$(PYTHON) -m flake8 contrib tests
 	@echo clang-tidy; printf '%s\n' $(C_FILES) | xargs -P$(JOBS) -I{} clang-tidy --quiet {} -- $(LANGUAGE) -Idaemon \
 	    -fno-caret-diagnostics
@@ -115,4 +118,5 @@ format:
 clean:
 	rm -rf build
 
+include contrib/install.mk
 -include $(OBJECTS:.o=.d) $(wildcard tests/*/rules.mk)

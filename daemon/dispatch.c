@@ -48,24 +48,26 @@ static void log_outcome(const json_t *report, const json_t *answer)
     AUTO(arena_free) struct arena arena = {0};
     const char *status = member_text(answer, "status");
     const char *error = member_text(report, "error");
-    const char *job = arena_printf(&arena, "job %" PRId64 " attempt %" PRId64, member_integer(report, "job"),
-                                   member_integer(report, "attempt"));
     const char *cause = error ? arena_printf(&arena, ": %s", error) : "";
+    bool in_doubt = member_flag(answer, "in_doubt");
 
-    if (strcmp(member_text(report, "verdict"), "swept") == 0)
-        log_event(error ? LOG_WARNING : LOG_INFO, "%s: %s its stage%s", job,
+    if (strcmp(member_text(report, "verdict"), "swept") == 0 && !member_integer(report, "job"))
+        log_event(error ? EVENT_TROUBLE : EVENT_SWEPT, report, "%s the ledger on \"%s\"%s",
+                  error ? "could not prune" : "pruned", member_text(report, "target"), cause);
+    else if (strcmp(member_text(report, "verdict"), "swept") == 0)
+        log_event(error ? EVENT_TROUBLE : EVENT_SWEPT, report, "%s its stage%s",
                   error ? "could not sweep" : "swept", cause);
     else if (!status)
-        log_event(LOG_WARNING, "%s: no longer owns the job, so its report changes nothing", job);
+        log_event(EVENT_TROUBLE, report, "no longer owns the job, so its report changes nothing");
     else if (strcmp(status, "done") == 0)
-        log_event(LOG_INFO, "%s: done, %" PRId64 " rows in %.3f s", job,
+        log_event(EVENT_JOB_DONE, report, "done, %" PRId64 " rows in %.3f s",
                   member_integer(json_object_get(report, "result"), "rows"),
                   (double)member_integer(report, "elapsed_ms") / 1000);
     else if (strcmp(status, "abandoned") == 0)
-        log_event(LOG_ERR, "%s: abandoned (%s)%s", job, member_text(answer, "reason"), cause);
+        log_event(EVENT_JOB_ABANDONED, report, "abandoned (%s)%s", member_text(answer, "reason"), cause);
     else
-        log_event(LOG_WARNING, "%s: failed (%s), next attempt in %.1f s%s", job,
-                  member_flag(answer, "in_doubt") ? "unresolved" : "incomplete",
+        log_event(in_doubt ? EVENT_JOB_UNRESOLVED : EVENT_JOB_FAILED, report,
+                  "failed (%s), next attempt in %.1f s%s", in_doubt ? "unresolved" : "incomplete",
                   (double)member_integer(answer, "wait_ms") / 1000, cause);
 }
 
@@ -77,8 +79,7 @@ static void start_job(struct supervisor *supervisor, json_t *claim)
     /* One that is not started is handed back by the next maintenance. */
     if (!job_from_json(claim, &job) || !pool_dispatch(&supervisor->pool, claim) || job_is_sweep(&job))
         return;
-    log_event(LOG_INFO, "job %" PRId64 " attempt %" PRId64 ": started, batch %s", job.id, job.attempt,
-              job.batch_id);
+    log_event(EVENT_JOB_STARTED, claim, "started, batch %s", job.batch_id);
 }
 
 static void on_exchanged(void *context, json_t *reply)
@@ -86,16 +87,24 @@ static void on_exchanged(void *context, json_t *reply)
     struct supervisor *supervisor = context;
     const json_t *answers = json_object_get(reply, "answers");
     const json_t *claimed = json_object_get(reply, "claimed");
+    const json_t *dropped = json_object_get(reply, "dropped");
 
     for (size_t i = 0; i < json_array_size(supervisor->sending); i++) {
         json_t *report = json_array_get(supervisor->sending, i);
 
-        if (member_flag(json_array_get(answers, i), "again"))
+        const json_t *answer = json_array_get(answers, i);
+
+        if (member_flag(answer, "again")) {
             json_array_append(supervisor->deferred, report);
-        else
-            log_outcome(report, json_array_get(answers, i));
+        } else {
+            log_outcome(report, answer);
+            counters_add(&supervisor->counters, report, member_text(answer, "status"));
+        }
     }
     json_array_clear(supervisor->sending);
+    for (size_t i = 0; i < json_array_size(dropped); i++)
+        log_event(EVENT_JOB_ABANDONED, json_array_get(dropped, i), "abandoned (dependency abandoned): %s",
+                  member_text(json_array_get(dropped, i), "error"));
     for (size_t i = 0; i < json_array_size(claimed); i++)
         start_job(supervisor, json_array_get(claimed, i));
 

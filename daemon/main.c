@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <getopt.h>
 #include <locale.h>
 #include <signal.h>
@@ -5,15 +6,16 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include "base/system.h"
 #include "base/text.h"
 #include "commands.h"
 #include "dialect/dialect.h"
+#include "log.h"
 #include "output.h"
 
-#ifndef DEFAULT_CONFIG
 #define DEFAULT_CONFIG "/etc/waybill/waybill.conf"
-#endif
 
 struct command {
     const char *name;
@@ -144,7 +146,10 @@ static int run_command(const struct command *command, const char *path, struct i
     struct error err;
 
     if (!member_flag(invocation.options, "print") && !load_checked_config(path, &config, &err)) {
-        print_error(&err);
+        if (log_is_journal())
+            log_error(EVENT_FATAL, &err);
+        else
+            print_error(&err);
         return command->run == command_status ? STATUS_UNKNOWN : EXIT_CONFIG;
     }
     invocation.config = &config;
@@ -168,9 +173,12 @@ static void prepare_process(void)
     (void)setlocale(LC_CTYPE, "C.UTF-8");
     setenv("LC_ALL", "C.UTF-8", 1);
     (void)signal(SIGPIPE, SIG_IGN);
-    /* A core dump would hold passwords and rows. */
+    /* A core dump would hold passwords and rows. A handler may ignore the limit, but then gets no memory. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    prctl(PR_SET_DUMPABLE, 0);
+
+    AUTO(file_close) int filter = open("/proc/self/coredump_filter", O_WRONLY | O_CLOEXEC);
+    if (filter < 0 || write(filter, "0", 1) != 1)
+        prctl(PR_SET_DUMPABLE, 0);
 }
 
 int main(int argc, char **argv)

@@ -1,5 +1,4 @@
-#include <inttypes.h>
-#include <systemd/sd-daemon.h>
+
 
 #include "base/system.h"
 #include "log.h"
@@ -29,16 +28,16 @@ static void on_maintained(void *context, json_t *reply)
         return;
     }
     json_array_foreach (json_object_get(reply, "reaped"), i, each)
-        log_event(LOG_WARNING, "job %" PRId64 " attempt %" PRId64 ": reaped, as %s",
-                  member_integer(each, "job"), member_integer(each, "attempt"), member_text(each, "error"));
+        log_event(EVENT_JOB_REAPED, each, "reaped, as %s", member_text(each, "error"));
     json_array_foreach (json_object_get(reply, "stop"), i, each)
         stop_attempt(&supervisor->pool, each);
     /* The files were listed before their jobs were seen to be over, so a retry's newer generation is safe. */
     json_array_foreach (json_object_get(reply, "dead_spools"), i, each)
         spool_store_remove(&supervisor->store, member_text(each, "batch_id"),
                            member_integer(each, "generation"));
-    sd_notifyf(0, "WATCHDOG=1\nSTATUS=%zu of %zu workers busy", pool_busy(&supervisor->pool),
-               supervisor->pool.count);
+
+    supervisor->maintaining = false;
+    service_report_work(supervisor);
     supervisor->archive_due = member_flag(reply, "more");
     supervisor_advance(supervisor);
 }
@@ -65,10 +64,11 @@ void maintenance_run(struct supervisor *supervisor)
     json_array_extend(running, supervisor->deferred);
 
     json_auto_t *request =
-        json_pack("{s:o, s:b, s:o}", "running", running, "may_reap", clock_ms() >= supervisor->may_reap_ms,
-                  "spools", spool_store_list(&supervisor->store));
+        json_pack("{s:b, s:o, s:b, s:o}", "reloaded", supervisor->reloaded, "running", running, "may_reap",
+                  clock_ms() >= supervisor->may_reap_ms, "spools", spool_store_list(&supervisor->store));
 
     measure_spool(supervisor);
-    supervisor->tick_due = supervisor->archive_due = false;
+    supervisor->tick_due = supervisor->archive_due = supervisor->reloaded = false;
+    supervisor->maintaining = true;
     queue_client_call(supervisor->queue, "maintain", supervisor->settings, request, on_maintained);
 }

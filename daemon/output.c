@@ -18,6 +18,8 @@ char *make_printable(char *text, bool keep_lines)
     for (unsigned char *at = (unsigned char *)text; *at; at++) {
         if (at[0] == 0xC2 && at[1] < 0xA0)
             at[0] = at[1] = ' ';
+        else if (text_starts((char *)at, "\u2028") || text_starts((char *)at, "\u2029"))
+            at[0] = at[1] = at[2] = ' ';
         else if ((*at < ' ' && !(keep_lines && *at == '\n')) || *at == 0x7F)
             *at = ' ';
     }

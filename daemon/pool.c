@@ -29,7 +29,8 @@
 /* A worker's word is never taken for which attempt it speaks of. */
 static json_t *identify(const struct worker *worker, json_t *message)
 {
-    static const char *const keys[] = {"job", "batch_id", "attempt", "claimed_us", "target"};
+    static const char *const keys[] = {"job",  "batch_id", "attempt", "claimed_us",
+                                       "kind", "source",   "target"};
 
     for (size_t i = 0; i < COUNT(keys); i++)
         json_object_set(message, keys[i], json_object_get(worker->claim, keys[i]));
@@ -100,7 +101,7 @@ static void bury_if_gone(struct worker *worker)
     /* One that died idle waits for the next refill, in case it cannot even start. */
     if (!dead.claim) {
         if (!dead.outdated)
-            log_event(LOG_WARNING, "an idle worker ended; it will be replaced");
+            log_event(EVENT_TROUBLE, NULL, "an idle worker ended; it will be replaced");
         return;
     }
     pool_refill(dead.pool);
@@ -196,7 +197,7 @@ static void spawn(struct worker *worker)
     pid_t pid;
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
-        log_event(LOG_ERR, "could not start a worker: %s", strerror(errno));
+        log_event(EVENT_TROUBLE, NULL, "could not start a worker: %s", strerror(errno));
         return;
     }
     int failure = spawn_process(ends[1], &pid);
@@ -204,7 +205,7 @@ static void spawn(struct worker *worker)
     close(ends[1]);
     if (failure) {
         close(ends[0]);
-        log_event(LOG_ERR, "could not start a worker: %s", strerror(failure));
+        log_event(EVENT_TROUBLE, NULL, "could not start a worker: %s", strerror(failure));
         return;
     }
     evutil_make_socket_nonblocking(ends[0]);
@@ -324,6 +325,7 @@ void pool_close(struct pool *pool)
     event_free(pool->child_signal);
     event_free(pool->patrol);
     free(pool->workers);
+    pool->count = 0;
 }
 
 static bool is_idle(const struct worker *worker)

@@ -228,8 +228,8 @@ struct queue_client *queue_client_new(struct event_base *base, const struct conf
 
 bool queue_client_free(struct queue_client *client)
 {
-    if (client->dialing)
-        return false;
+    if (!client || client->dialing)
+        return !client;
     hang_up(client);
     event_free(client->deadline);
     event_free(client->reconnect);
@@ -243,6 +243,11 @@ bool queue_client_free(struct queue_client *client)
 bool queue_client_ready(const struct queue_client *client)
 {
     return client->readable && !client->on_reply;
+}
+
+bool queue_client_connected(const struct queue_client *client)
+{
+    return client->readable;
 }
 
 void queue_client_describe(const struct queue_client *client, json_t *settings)

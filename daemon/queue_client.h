@@ -24,6 +24,7 @@ struct queue_client *queue_client_new(struct event_base *base, const struct conf
                                       struct queue_handlers handlers);
 /* False while it is still connecting, when the process can only exit. */
 bool queue_client_free(struct queue_client *client);
+bool queue_client_connected(const struct queue_client *client);
 bool queue_client_ready(const struct queue_client *client);
 /* Adds what the queue's functions need to know about the connection, which must be up. */
 void queue_client_describe(const struct queue_client *client, json_t *settings);

@@ -1,5 +1,6 @@
 #include "supervisor.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -50,7 +51,7 @@ void supervisor_advance(struct supervisor *supervisor)
 
 void supervisor_fail(struct supervisor *supervisor, const struct error *err)
 {
-    log_error(LOG_ERR, err);
+    log_error(EVENT_FATAL, err);
     supervisor->exit_status = EXIT_CONFIG;
     event_base_loopbreak(supervisor->base);
 }
@@ -60,10 +61,19 @@ static void on_tick(evutil_socket_t unused, short what, void *context)
     struct supervisor *supervisor = context;
 
     (void)unused, (void)what;
+    timer_start(supervisor->tick, MIN(supervisor->config->lease_ms / 4, 1000));
+    log_summarise(false);
+    service_report_waiting(supervisor);
     pool_refill(&supervisor->pool);
     dispatch_resend(supervisor, supervisor->deferred);
     supervisor->tick_due = supervisor->claim_due = supervisor->sweep_due = true;
     supervisor_advance(supervisor);
+}
+
+static void on_reload(evutil_socket_t signal, short what, void *context)
+{
+    service_reload(context);
+    on_tick(signal, what, context);
 }
 
 static void on_notify(void *context)
@@ -89,9 +99,10 @@ static void on_registered(void *context, json_t *reply)
         supervisor->store.queue_id = arena_text(&supervisor->arena, queue_id);
     supervisor->registered = true;
     supervisor->may_reap_ms = *supervisor->last_loss ? clock_ms() + REAP_GRACE_MS : 0;
-    log_event(LOG_INFO, "ready: daemon %s, with %zu workers", member_text(supervisor->settings, "name"),
-              (size_t)supervisor->config->workers);
-    sd_notify(0, "READY=1\nSTATUS=ready");
+    log_event(EVENT_READY, NULL, "ready: daemon %s, with %" PRId64 " workers",
+              member_text(supervisor->settings, "name"), supervisor->config->workers);
+    if (supervisor->stage == RUNNING)
+        sd_notify(0, "READY=1\nSTATUS=ready");
     *supervisor->last_loss = '\0';
     on_tick(-1, 0, supervisor);
 }
@@ -109,6 +120,7 @@ static void on_loss(void *context, const struct error *err, bool fatal)
 {
     struct supervisor *supervisor = context;
 
+    supervisor->maintaining &= supervisor->registered;
     supervisor->registered = false;
     supervisor->reports_alone = json_array_size(supervisor->sending);
     dispatch_resend(supervisor, supervisor->sending);
@@ -117,9 +129,9 @@ static void on_loss(void *context, const struct error *err, bool fatal)
         return;
     }
     if (strncmp(supervisor->last_loss, err->message, sizeof(supervisor->last_loss) - 1) != 0)
-        log_event(LOG_WARNING, "%s; will keep trying", err->message);
+        log_event(EVENT_WAITING, NULL, "%s; will keep trying", err->message);
     text_copy(supervisor->last_loss, sizeof(supervisor->last_loss), err->message);
-    sd_notify(0, "READY=1\nWATCHDOG=1\nSTATUS=waiting for the queue's database");
+    service_report_waiting(supervisor);
     supervisor_advance(supervisor);
 }
 
@@ -130,7 +142,7 @@ static void on_stop(evutil_socket_t signal, short what, void *context)
 
     (void)signal, (void)what;
     if (supervisor->stage == RUNNING) {
-        log_event(LOG_INFO, "stopping, with %zu jobs running", pool_busy(pool));
+        log_event(EVENT_STOPPING, NULL, "stopping, with %zu jobs running", pool_busy(pool));
         sd_notify(0, "STOPPING=1");
         supervisor->stage = DRAINING;
     } else if (supervisor->stage == DRAINING) {
@@ -139,7 +151,7 @@ static void on_stop(evutil_socket_t signal, short what, void *context)
                 pool_end_attempt(&pool->workers[i], "the daemon was stopped", true);
         supervisor->stage = HANDING_BACK;
     } else {
-        log_event(LOG_WARNING, "could not hand every job back; the next daemon will reap them");
+        log_event(EVENT_TROUBLE, NULL, "could not hand every job back; the next daemon will reap them");
         event_base_loopbreak(supervisor->base);
     }
     timer_start(supervisor->stop_timer, STOP_GRACE_MS);
@@ -150,16 +162,18 @@ static void run_loop(struct supervisor *supervisor)
 {
     struct event_base *base = supervisor->base;
     struct event *events[] = {
-        event_new(base, -1, EV_PERSIST, on_tick, supervisor),
+        evsignal_new(base, SIGHUP, on_reload, supervisor),
         evsignal_new(base, SIGTERM, on_stop, supervisor),
         evsignal_new(base, SIGINT, on_stop, supervisor),
+        supervisor->tick = evtimer_new(base, on_tick, supervisor),
         supervisor->wake = evtimer_new(base, on_wake, supervisor),
         supervisor->stop_timer = evtimer_new(base, on_stop, supervisor),
     };
 
-    timer_start(events[0], MIN(supervisor->config->lease_ms / 4, 1000));
-    event_add(events[1], NULL);
-    event_add(events[2], NULL);
+    for (size_t i = 0; i < COUNT(events); i++)
+        if (event_get_events(events[i]) & EV_SIGNAL)
+            event_add(events[i], NULL);
+    timer_start(supervisor->tick, 0);
     pool_start(&supervisor->pool, base, supervisor->config);
     supervisor->queue = queue_client_new(
         base, supervisor->config, (struct queue_handlers){supervisor, on_connect, on_loss, on_notify, false});
@@ -173,24 +187,30 @@ int command_run(const struct invocation *invocation)
 {
     struct supervisor supervisor = {
         .config = invocation->config,
+        .started_ms = clock_ms(),
         .store = {invocation->config->spool_dir, NULL},
         .pool = {.owner = &supervisor, .on_progress = dispatch_on_progress, .on_report = dispatch_on_report},
     };
     json_t **lists[] = {&supervisor.reports, &supervisor.sending, &supervisor.deferred, &supervisor.reached};
     struct error err;
 
-    if (!spool_store_prepare(&supervisor.store, &err)) {
-        log_error(LOG_ERR, &err);
-        return EXIT_CONFIG;
-    }
     for (size_t i = 0; i < COUNT(lists); i++)
         *lists[i] = json_array();
     supervisor.proven = json_object();
-    supervisor.settings = settings_from_config(supervisor.config, settings_new_name(&supervisor.arena));
     supervisor.base = event_base_new();
-    run_loop(&supervisor);
-    log_event(LOG_INFO, "stopped");
-    if (!queue_client_free(supervisor.queue))
+    supervisor.metrics =
+        metrics_new(supervisor.base, supervisor.config, &supervisor.counters, &supervisor.pool);
+    if (spool_store_prepare(&supervisor.store, &err) &&
+        metrics_listen(supervisor.metrics, &supervisor.config->metrics, &err)) {
+        supervisor.settings = settings_from_config(supervisor.config, settings_new_name(&supervisor.arena));
+        run_loop(&supervisor);
+        log_summarise(true);
+        log_event(EVENT_STOPPED, NULL, "stopped");
+    } else {
+        supervisor_fail(&supervisor, &err);
+    }
+
+    if (!metrics_free(supervisor.metrics) || !queue_client_free(supervisor.queue))
         _exit(supervisor.exit_status);
     event_base_free(supervisor.base);
     for (size_t i = 0; i < COUNT(lists); i++)

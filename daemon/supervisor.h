@@ -2,11 +2,16 @@
 #pragma once
 
 #include "batch/spool.h"
+#include "metrics.h"
 #include "pool.h"
 #include "queue_client.h"
 
 struct supervisor {
-    const struct config *config;
+    struct config *config; /* a reload changes it in place */
+    int64_t started_ms;
+    struct counters counters;
+    struct metrics *metrics;
+    bool reload_refused;
     struct arena arena;
     struct event_base *base;
     struct queue_client *queue;
@@ -31,6 +36,9 @@ struct supervisor {
     struct event *wake;
 
     /* maintenance.c */
+    struct event *tick;
+    bool reloaded;
+    bool maintaining; /* the last call has not succeeded, and the queue has not been out of reach since */
     bool tick_due;
     bool archive_due; /* it has more to do, when nothing else has */
 
@@ -56,3 +64,9 @@ void dispatch_on_report(void *context, json_t *report);
 
 /* maintenance.c: the lease, the reaper and the spool directory. */
 void maintenance_run(struct supervisor *supervisor);
+
+/* service.c: systemd. */
+void service_report_work(const struct supervisor *supervisor);
+/* Does nothing while the queue is there. */
+void service_report_waiting(const struct supervisor *supervisor);
+void service_reload(struct supervisor *supervisor);

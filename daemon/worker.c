@@ -163,7 +163,7 @@ static bool start(void)
 int worker_main(void)
 {
     if (!start()) {
-        log_event(LOG_ERR, "a worker could not start; only \"waybill run\" starts workers");
+        log_event(EVENT_FATAL, NULL, "a worker could not start; only \"waybill run\" starts workers");
         return EXIT_FAILURE;
     }
     for (;;) {

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/secrets.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -50,15 +51,32 @@ static bool parse_text(const struct setting *setting, char *value, struct arena 
     return true;
 }
 
+/* libpq takes the rest of a password with a bare "@" or "/" for the host or the port, and then quotes it in
+ * errors. */
+static bool has_unescaped_password(const char *value)
+{
+    const char *user = text_starts(value, "postgres") ? strstr(value, "://") : NULL;
+    const char *last = user ? strrchr(user += 3, '@') : NULL;
+    const char *colon = last ? memchr(user, ':', (size_t)(last - user)) : NULL;
+    const char *query = colon ? strchr(colon, '?') : NULL;
+
+    if (!colon || strpbrk(user, "@/") == last)
+        return false;
+    /* An "@" may also stand in a parameter, after the database's name. */
+    return !query || query > last || !memchr(user, '/', (size_t)(query - user)) ||
+           !memchr(query, '=', (size_t)(last - query));
+}
+
 static bool parse_conninfo(const struct setting *setting, char *value, struct arena *arena, void *field,
                            struct error *err)
 {
     /* libpq's own complaint would repeat the string, password and all. */
-    PQconninfoOption *options = PQconninfoParse(value, NULL);
+    PQconninfoOption *options = has_unescaped_password(value) ? NULL : PQconninfoParse(value, NULL);
 
     if (!options) {
         error_put(err, ERROR_CONFIG, "\"%s\" is not a PostgreSQL connection string", setting->name);
-        return error_hint(err, "Write postgresql://user@host/database, or host=... dbname=... user=...");
+        return error_hint(err, "Write postgresql://user@host/database, or host=... dbname=... user=...; "
+                               "a password with punctuation is best put in a password_file.");
     }
     PQconninfoFree(options);
     return parse_text(setting, value, arena, field, err);
@@ -122,6 +140,23 @@ static bool parse_flag(const struct setting *setting, char *value, struct arena 
     return store_in_range(setting, value, false, 0, field, err);
 }
 
+/* A port alone is on loopback. */
+static bool parse_address(const struct setting *setting, char *value, struct arena *arena, void *field,
+                          struct error *err)
+{
+    struct address *address = field;
+    const char *colon = strrchr(value, ':');
+    size_t bracket = colon && colon > value + 1 && *value == '[' && colon[-1] == ']';
+    char *end;
+    long port = strtol(colon ? colon + 1 : value, &end, 10);
+
+    address->host =
+        colon ? arena_slice(arena, value + bracket, (size_t)(colon - value) - 2 * bracket) : "127.0.0.1";
+    address->port = (int)port;
+    return store_in_range(setting, value, !*end && *address->host && !strchr(value, '/'), (double)port,
+                          &(int64_t){0}, err);
+}
+
 static bool parse_names(const struct setting *setting, char *value, struct arena *arena, void *field,
                         struct error *err)
 {
@@ -155,6 +190,9 @@ static const struct setting settings[] = {
      DURATION(2 * DAY, 36500 * DAY, "from 2d to 36500d")},
     {"late_after", parse_duration, MAIN(late_after_ms), DURATION(SECOND, 365 * DAY, "from 1s to 365d")},
     {"queues", parse_names, MAIN(queues)},
+    {"metrics", parse_address, MAIN(metrics), .min = 1, .max = 65535,
+     .range = "an address and a port, such as 127.0.0.1:9188"},
+    {"password_file", parse_text, MAIN(password_file)},
     {"max_jobs", parse_count, CONNECTION(max_jobs), .min = 1, .max = 100000,
      .range = "a whole number from 1 to 100000"},
     {"odbc", parse_text, CONNECTION(odbc), .verbatim = true},
@@ -223,11 +261,15 @@ static bool find_and_apply(struct parser *parser, const char *key, const char *v
 {
     struct nearest nearest = {.wanted = key};
 
+    const struct setting *found = NULL;
+
     for (size_t i = 0; i < COUNT(settings); i++) {
-        if (strcasecmp(key, settings[i].name) == 0)
-            return apply_setting(parser, &settings[i], value);
+        if (strcasecmp(key, settings[i].name) == 0 && (!found || parser->section != parser->config))
+            found = &settings[i];
         nearest_offer(&nearest, settings[i].name);
     }
+    if (found)
+        return apply_setting(parser, found, value);
     error_put(parser->err, ERROR_CONFIG, "unknown setting \"%s\"", key);
     nearest_hint(&nearest, parser->err);
     return false;
@@ -259,7 +301,8 @@ static bool open_connection_section(struct parser *parser, char *name)
             return error_hint(parser->err, "Rename or remove one of the two.");
         }
     *last = ARENA_NEW(&parser->config->arena, struct connection_config, 1);
-    **last = (struct connection_config){.name = name, .line = parser->line};
+    **last =
+        (struct connection_config){.name = name, .config_path = parser->config->path, .line = parser->line};
     parser->section = *last;
     parser->seen = &parser->seen_in_connection;
     parser->seen_in_connection = 0;
@@ -388,7 +431,7 @@ bool config_load(const char *path, struct config *config, struct error *err)
         return error_hint(err, "Name the configuration file with -c FILE or $WAYBILL_CONFIG.");
     if (!text_check_saved(&text, err))
         return error_wrap(err, "%s:1", path);
-    return config_parse(path, text.data, config, err);
+    return config_parse(path, text.data, config, err) && config_check_secrets(config, err);
 }
 
 void config_free(struct config *config)
@@ -424,29 +467,4 @@ bool config_find_target(const struct config *config, const char *name, const str
         return true;
     error_put(err, ERROR_FORBIDDEN, "connection \"%s\" is read-only", (*found)->name);
     return error_hint(err, "Choose another target, or remove \"read_only\" from the connection.");
-}
-
-bool config_read_password(const struct connection_config *connection, struct arena *arena,
-                          const char **password, struct error *err)
-{
-    AUTO(buffer_free) struct buffer contents = {0};
-    const char *path = connection->password_file;
-    const char *credentials = getenv("CREDENTIALS_DIRECTORY");
-
-    *password = NULL;
-    if (!path)
-        return true;
-    if (*path != '/' && !credentials) {
-        error_put(err, ERROR_CONFIG, "password_file \"%s\" names a systemd credential, but none was passed",
-                  path);
-        return error_hint(err, "Add LoadCredential=%s:FILE to the service, or give an absolute path.", path);
-    }
-    if (!file_read(*path == '/' ? path : arena_printf(arena, "%s/%s", credentials, path), 4 * KIB, &contents,
-                   err))
-        return false;
-    const char *text = text_after_bom(buffer_text(&contents));
-
-    *password = arena_slice(arena, text, strcspn(text, "\r\n"));
-    explicit_bzero(contents.data, contents.size);
-    return true;
 }

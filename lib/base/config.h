@@ -13,12 +13,18 @@ struct name_list {
     size_t count;
 };
 
+struct address {
+    const char *host;
+    int port; /* 0 for none */
+};
+
 struct connection_config {
     const char *name; /* lower case */
     const char *odbc;
     const char *postgresql;
     const char *dialect;
     const char *password_file;
+    const char *config_path;
     struct name_list roles;
     bool read_only;
     int64_t max_jobs; /* 0 for any number */
@@ -41,10 +47,13 @@ struct config {
     int64_t prune_after_ms;
     int64_t late_after_ms;
     struct name_list queues; /* none for all */
-    const char *metrics;
+    struct address metrics;
+    const char *password_file; /* for `database` */
+
     struct connection_config *connections;
 };
 
+/* Also refuses a password that anyone on this host could read. */
 bool config_load(const char *path, struct config *config, struct error *err);
 /* `path` is only for messages. */
 bool config_parse(const char *path, const char *text, struct config *config, struct error *err);

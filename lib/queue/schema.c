@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "db/pq.h"
 
@@ -101,9 +102,14 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
 
 bool queue_connect(const struct config *config, struct link *link, struct db **db, struct error *err)
 {
-    const struct login login = {config->database, NULL, config->net_timeout_ms, ACCESS_WRITE, link};
+    AUTO(arena_free) struct arena arena = {0};
+    const struct connection_config queue = config_queue(config);
+    struct login login = {.address = config->database,
+                          .timeout_ms = config->net_timeout_ms,
+                          .access = ACCESS_WRITE,
+                          .link = link};
 
-    if (!pq_open(&login, db, err))
+    if (!config_read_password(&queue, &arena, &login.password, err) || !pq_open(&login, db, err))
         return error_wrap(err, "could not connect to the queue");
     (*db)->classify = classify;
     link_limit_sending(link, config->net_timeout_ms);

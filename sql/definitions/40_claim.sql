@@ -235,7 +235,7 @@ $$;
 
 -- A daemon's round trip: reports what has ended, and claims more. Also says when the next wait is over.
 CREATE OR REPLACE FUNCTION waybill.exchange(settings jsonb, request jsonb) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     wanted constant integer := request -> 'wanted';
     answers constant jsonb := waybill.finish(settings, request -> 'reports', request -> 'reached');
@@ -253,7 +253,10 @@ BEGIN
     IF answers <> '[]' AND EXISTS (SELECT FROM waybill.daemon WHERE name <> settings ->> 'name' AND queues IS NOT NULL) THEN
         PERFORM pg_notify('waybill', '');
     END IF;
-    RETURN jsonb_build_object('answers', answers, 'claimed', claimed, 'next_due_ms', ceil(1000 * extract(epoch FROM least(
+    RETURN jsonb_build_object('answers', answers, 'claimed', claimed, 'dropped', (
+        SELECT jsonb_agg(jsonb_build_object('job', id, 'batch_id', batch_id, 'attempt', attempt, 'error', last_error))
+        FROM waybill.job WHERE finished_at = now() AND abandon_reason = 'dependency abandoned'
+    ), 'next_due_ms', ceil(1000 * extract(epoch FROM least(
         (SELECT min(run_at) FROM waybill.job WHERE status = 'failed' AND run_at > now() AND isfinite(run_at)),
         (SELECT min(probe_at) FROM waybill.outage WHERE probe_at > now() AND isfinite(probe_at))) - now()))::bigint);
 END $$;

@@ -72,6 +72,7 @@ BEGIN
              LIMIT 1000 FOR UPDATE SKIP LOCKED LOOP
         report := jsonb_build_object(
             'job', j.id, 'batch_id', j.batch_id, 'attempt', j.attempt, 'target', j.target_connection, 'verdict', 'failed',
+            'source', j.source_connection,
             'at_once', true, 'error', format('daemon %s stopped or lost its lease', coalesce(j.worker_id, '(none)')));
         PERFORM waybill.note_leftover(report), waybill.end_attempt(j, report, '0');
         reaped := reaped || report;
@@ -101,6 +102,15 @@ BEGIN
              FOR UPDATE SKIP LOCKED LOOP
         PERFORM waybill.end_attempt(j, '{"verdict": "failed", "free": true, "at_once": true}', '0');
     END LOOP;
+
+    -- A new configuration may have mended a connection.
+    IF (request -> 'reloaded')::boolean THEN
+        UPDATE waybill.job SET run_at = now() WHERE id = ANY (ARRAY(
+            SELECT id FROM waybill.job WHERE status = 'failed' AND run_at IN (SELECT probe_at FROM waybill.outage)
+            FOR UPDATE SKIP LOCKED));
+        UPDATE waybill.outage SET probe_at = now()
+        WHERE connection = ANY (ARRAY(SELECT connection FROM waybill.outage FOR UPDATE SKIP LOCKED));
+    END IF;
 
     -- An archive that is locked or broken must not cost a daemon its lease.
     BEGIN
