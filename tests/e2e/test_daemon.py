@@ -56,6 +56,8 @@ postgresql = {dst.address()}""".replace(
         ).encode()
     )
 
+    path.chmod(0o600)
+
     waybill.start(config=path)
     waybill.transfer(payload("t"))
 

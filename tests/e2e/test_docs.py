@@ -15,7 +15,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "source, pattern, pages",
     [
-        ("lib/base/config.c", r'\{"(\w+)", parse_', ["docs/configuration.md", "etc/waybill.conf"]),
+        ("lib/base/config.c", r'\{"(\w+)", parse_', ["docs/configuration.md", "etc/waybill.conf", "docs/man/waybill.conf.5"]),
         ("lib/transfer/payload.c", r'\{"(\w+)", SHAPE_(?!UNSUPPORTED)', ["docs/jobs.md"]),
         ("lib/transfer/script.c", r'\{"(\w+)", SHAPE_', ["docs/jobs.md"]),
         ("lib/base/error.c", r'\] = "([\w ]+)"', ["docs/jobs.md"]),
@@ -26,7 +26,7 @@ def test_everything_is_documented(source, pattern, pages):
     assert len(names) > 5
     for page in pages:
         text = (ROOT / page).read_text()
-        assert [name for name in names if not re.search(rf"[`.]{name}[`.]|{name} =", text)] == []
+        assert [name for name in names if not re.search(rf"[`.]{name}[`.]|{name} =|\.BR? {name}\b", text)] == []
 
 
 def test_examples_run(waybill, database, tmp_path):
@@ -34,13 +34,14 @@ def test_examples_run(waybill, database, tmp_path):
     shop.run(
         "CREATE TABLE orders (id integer PRIMARY KEY, total integer, note text); INSERT INTO orders VALUES (1, 2, 'x')"
     )
-    dwh.run("CREATE SCHEMA sales")
+    dwh.run("CREATE SCHEMA sales; CREATE TABLE account AS SELECT 7 AS id, 0 AS gold; CREATE TABLE basket (account int)")
     waybill.start()
 
-    for page in ("README.md", "docs/jobs.md", "docs/runbook.md"):
+    for page in ("README.md", "docs/jobs.md", "docs/queue.md", "docs/runbook.md"):
         for sql in blocks(page, "sql"):
             waybill.queue.run(sql)
-    waybill.done(1)
+    waybill.done(1), waybill.done(2)
+    assert dwh.value("SELECT gold FROM account") == 50
     waybill.transfer(json.loads(*blocks("docs/jobs.md", "json")))
 
     assert dwh.run("SELECT note, remark FROM public.orders, sales.orders AS renamed") == [("x", "x")]

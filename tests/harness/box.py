@@ -61,7 +61,7 @@ class Box:
         self.run(f"mkdir -p $(dirname {path}); cat >{path}", text)
 
     def journal(self, match):
-        return [json.loads(line) for line in self.run(f"journalctl -a -o json {match}").splitlines()]
+        return [json.loads(line) for line in self.run(f"journalctl -t waybill -a -o json {match}").splitlines()]
 
     def close(self):
         (self.cgroup / "cgroup.kill").write_text("1")

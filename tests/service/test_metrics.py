@@ -46,7 +46,7 @@ def test_metrics_count_and_all_that_contrib_uses_exist(waybill, pair, tmp_path):
 
     dashboard = json.loads((ROOT / "contrib/monitoring/dashboard.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-    used = re.findall(r"waybill_\w+", "".join(queries) + (ROOT / "contrib/monitoring/alerts.yml").read_text())
+    used = re.findall(r"waybill_\w+", " ".join([*queries, ""]) + (ROOT / "contrib/monitoring/alerts.yml").read_text())
     assert used and [name for name in used if not re.search(rf"^{name}[ {{]", text, re.M)] == []
     rules = [{"record": "panel", "expr": query, "labels": {"n": str(n)}} for n, query in enumerate(queries)]
     (tmp_path / "panels.yml").write_text(json.dumps({"groups": [{"name": "panels", "rules": rules}]}))

@@ -173,9 +173,10 @@ def test_the_package(tmp_path):
         box = Box(tmp_path)
     except Unavailable as reason:
         pytest.skip(f"the package was built and checked, but not run: {reason}")
-    with contextlib.closing(box):
+    with contextlib.closing(box), contextlib.ExitStack() as on_exit:
         box.await_boot()
         admin = Admin(box)
+        on_exit.callback(lambda: print(admin.log()))
         install(admin, package)
         configure(admin)
         every_driver_works_in_the_sandbox(admin)
