@@ -5,6 +5,9 @@
 #include "queue/schema.h"
 #include "supervisor.h"
 
+/* An archiver whose call was lost may be too slow to finish, and must not take up every tick. */
+#define ARCHIVE_PAUSE_MS 30000
+
 static void stop_attempt(struct pool *pool, const json_t *order)
 {
     for (struct worker *worker = pool->workers; worker < pool->workers + pool->count; worker++)
@@ -38,7 +41,7 @@ static void on_maintained(void *context, json_t *reply)
 
     supervisor->maintaining = false;
     service_report_work(supervisor);
-    supervisor->archive_due = member_flag(reply, "more");
+    supervisor->archive_due = clock_ms() >= supervisor->may_archive_ms;
     supervisor_advance(supervisor);
 }
 
@@ -68,7 +71,23 @@ void maintenance_run(struct supervisor *supervisor)
                   clock_ms() >= supervisor->may_reap_ms, "spools", spool_store_list(&supervisor->store));
 
     measure_spool(supervisor);
-    supervisor->tick_due = supervisor->archive_due = supervisor->reloaded = false;
+    supervisor->tick_due = supervisor->reloaded = false;
     supervisor->maintaining = true;
     queue_client_call(supervisor->queue, "maintain", supervisor->settings, request, on_maintained);
+}
+
+static void on_archived(void *context, json_t *reply)
+{
+    struct supervisor *supervisor = context;
+
+    supervisor->may_archive_ms = 0;
+    supervisor->archive_behind = member_flag(reply, "more");
+    supervisor_advance(supervisor);
+}
+
+void maintenance_archive(struct supervisor *supervisor)
+{
+    supervisor->archive_due = supervisor->archive_behind = false;
+    supervisor->may_archive_ms = clock_ms() + ARCHIVE_PAUSE_MS;
+    queue_client_call(supervisor->queue, "archive", supervisor->settings, NULL, on_archived);
 }

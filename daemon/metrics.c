@@ -127,34 +127,32 @@ struct metrics *metrics_new(struct event_base *base, const struct config *config
     return metrics;
 }
 
+static bool bind_to(struct metrics *metrics, const char *host, int port)
+{
+    errno = EADDRNOTAVAIL;
+    metrics->listener = port ? evhttp_bind_socket_with_handle(metrics->http, host, (uint16_t)port) : NULL;
+    return metrics->listener || !port;
+}
+
 bool metrics_listen(struct metrics *metrics, const struct address *address, struct error *err)
 {
-    struct evhttp_bound_socket *listener = NULL;
-
-    if (address->port == metrics->port && (!address->port || strcmp(address->host, metrics->host) == 0))
+    if (metrics->listener && address->port == metrics->port && strcmp(address->host, metrics->host) == 0)
         return true;
-    errno = EADDRNOTAVAIL;
-    if (address->port &&
-        !(listener = evhttp_bind_socket_with_handle(metrics->http, address->host, (uint16_t)address->port))) {
-        error_put_errno(err, "could not serve metrics on %s, port %d", address->host, address->port);
-        return error_hint(err, "Set \"metrics\" to an address of this host, with a port that is free.");
-    }
+    /* The new address may overlap the old. */
     if (metrics->listener)
         evhttp_del_accept_socket(metrics->http, metrics->listener);
-    metrics->listener = listener;
+    if (!bind_to(metrics, address->host, address->port)) {
+        error_put_errno(err, "could not serve metrics on %s, port %d", address->host, address->port);
+        bind_to(metrics, metrics->host, metrics->port);
+        return error_hint(err, "Set \"metrics\" to an address of this host, with a port that is free.");
+    }
     metrics->port = address->port;
-    text_copy(metrics->host, sizeof(metrics->host), listener ? address->host : "");
-    if (listener && !metrics->queue)
+    text_copy(metrics->host, sizeof(metrics->host), address->port ? address->host : "");
+    if (address->port && !metrics->queue)
         metrics->queue =
             queue_client_new(metrics->base, metrics->config,
                              (struct queue_handlers){metrics, ignore, on_loss, ignore, .patient = true});
     return true;
-}
-
-void metrics_redial(struct metrics *metrics)
-{
-    if (metrics->queue)
-        queue_client_redial(metrics->queue);
 }
 
 bool metrics_free(struct metrics *metrics)

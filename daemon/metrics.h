@@ -11,6 +11,6 @@ struct metrics *metrics_new(struct event_base *base, const struct config *config
                             const struct counters *counters, const struct pool *pool);
 /* Moves to that address, or with none stops listening. A failure changes nothing. */
 bool metrics_listen(struct metrics *metrics, const struct address *address, struct error *err);
-void metrics_redial(struct metrics *metrics);
+
 /* False while it is still connecting, when the process can only exit. */
 bool metrics_free(struct metrics *metrics);

@@ -256,12 +256,6 @@ void queue_client_describe(const struct queue_client *client, json_t *settings)
     json_object_set_new(settings, "call_limit_ms", json_integer(call_limit_ms(client)));
 }
 
-void queue_client_redial(struct queue_client *client)
-{
-    if (client->readable)
-        link_cut(&client->link);
-}
-
 static bool send_query(PGconn *connection, const char *sql, int count, char *const *values)
 {
     return PQsendQueryParams(connection, sql, count, NULL, (const char *const *)values, NULL, NULL, 0);

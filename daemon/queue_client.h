@@ -28,8 +28,7 @@ bool queue_client_connected(const struct queue_client *client);
 bool queue_client_ready(const struct queue_client *client);
 /* Adds what the queue's functions need to know about the connection, which must be up. */
 void queue_client_describe(const struct queue_client *client, json_t *settings);
-/* Drops the connection, so that the next is made with the configuration as it is now. */
-void queue_client_redial(struct queue_client *client);
+
 /* Calls waybill.FUNCTION(settings, request). The client must be ready. */
 void queue_client_call(struct queue_client *client, const char *function, const json_t *settings,
                        const json_t *request, queue_reply *on_reply);

@@ -54,12 +54,18 @@ static void swap_config(struct supervisor *supervisor, struct config *fresh)
     for (size_t i = 0; i < COUNT(of_connection); i++)
         json_object_set(supervisor->settings, of_connection[i], json_object_get(settings, of_connection[i]));
     json_object_clear(supervisor->proven);
-    if (strcmp(old.database, supervisor->config->database) != 0) {
-        queue_client_redial(supervisor->queue);
-        metrics_redial(supervisor->metrics);
-    }
+
     pool_renew(&supervisor->pool);
     supervisor->reloaded = true;
+}
+
+/* Running attempts have yet to report to the queue that gave them out. */
+static bool check_same_queue(const struct config *config, const struct config *fresh, struct error *err)
+{
+    if (strcmp(config->database, fresh->database) == 0)
+        return true;
+    error_put(err, ERROR_CONFIG, "\"database\" cannot change while the daemon runs");
+    return error_hint(err, "Restart it instead.");
 }
 
 /* Running attempts keep the configuration that they began with. */
@@ -72,6 +78,7 @@ void service_reload(struct supervisor *supervisor)
         return;
     sd_notify(0, "RELOADING=1");
     supervisor->reload_refused = !load_checked_config(supervisor->config->path, &fresh, &err) ||
+                                 !check_same_queue(supervisor->config, &fresh, &err) ||
                                  !spool_store_prepare(&(struct spool_store){fresh.spool_dir, NULL}, &err) ||
                                  !metrics_listen(supervisor->metrics, &fresh.metrics, &err);
     if (supervisor->reload_refused) {

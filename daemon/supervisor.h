@@ -40,7 +40,9 @@ struct supervisor {
     bool reloaded;
     bool maintaining; /* the last call has not succeeded, and the queue has not been out of reach since */
     bool tick_due;
-    bool archive_due; /* it has more to do, when nothing else has */
+    bool archive_due;
+    bool archive_behind; /* it has more to do, when nothing else has */
+    int64_t may_archive_ms;
 
     enum {
         RUNNING,
@@ -64,6 +66,7 @@ void dispatch_on_report(void *context, json_t *report);
 
 /* maintenance.c: the lease, the reaper and the spool directory. */
 void maintenance_run(struct supervisor *supervisor);
+void maintenance_archive(struct supervisor *supervisor);
 
 /* service.c: systemd. */
 void service_report_work(const struct supervisor *supervisor);

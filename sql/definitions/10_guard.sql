@@ -27,10 +27,13 @@ BEGIN
     END IF;
     NEW.source_connection := waybill.connection_name(NEW.payload #>> '{source,connection}');
     NEW.target_connection := waybill.connection_name(NEW.payload #>> '{target,connection}');
-    NEW.appends := coalesce(NEW.payload ->> 'mode', 'append') = 'append';
-    NEW.turn := md5(NEW.target_connection || '/' ||
-        split_part(coalesce(target, lower(translate(NEW.payload #>> '{source,table}', '"`[]', ''))), '.', -1));
-    NEW.turn_schema := md5(coalesce(lower(NEW.payload #>> '{target,schema}'), substring(target FROM '^([^.]*)[.]')));
+    NEW.appends := coalesce(NEW.payload ->> 'mode', 'append') = 'append' AND NOT NEW.payload ?| '{cursor,apply}'
+        AND NOT NEW.payload @? '$.source.tables[*] ? (exists(@.mode) || exists(@.cursor))';
+    NEW.turn := CASE WHEN NEW.kind = 'transfer' THEN md5(NEW.target_connection || '/' ||
+        split_part(coalesce(target, lower(translate(NEW.payload #>> '{source,table}', '"`[]', '')),
+                            CASE WHEN NEW.payload -> 'source' ? 'tables' THEN '' END), '.', -1)) END;
+    NEW.turn_schema := CASE WHEN NOT NEW.payload -> 'source' ? 'tables' THEN
+        md5(coalesce(lower(NEW.payload #>> '{target,schema}'), substring(target FROM '^([^.]*)[.]'))) END;
     RETURN NEW;
 END $$;
 
@@ -111,6 +114,7 @@ BEGIN
         NEW.manifest := NULL;
         NEW.spool_store := NULL;
         NEW.is_long := false;
+        NEW.awaited := false;
         NEW.result := NULL;
         PERFORM pg_notify('waybill', '');
     END IF;

@@ -27,7 +27,7 @@ BEGIN
         OLD.started_at, OLD.finished_at, CASE OLD.status WHEN 'done' THEN 'committed' ELSE 'incomplete' END,
         coalesce(jsonb_agg(history ORDER BY history.attempt), '[]')
     FROM history;
-    IF OLD.attempt > 0 AND OLD.target_connection IS NOT NULL THEN
+    IF OLD.attempt > 0 AND OLD.kind <> 'compare' AND OLD.target_connection IS NOT NULL THEN
         INSERT INTO waybill.prunable (batch_id, connection) VALUES (OLD.batch_id, OLD.target_connection)
         ON CONFLICT DO NOTHING;
     END IF;
@@ -46,7 +46,7 @@ CREATE OR REPLACE TRIGGER refuse_truncate BEFORE TRUNCATE ON waybill.job
 FOR EACH STATEMENT EXECUTE FUNCTION waybill.refuse_truncate();
 
 -- One small batch of each kind, so that no daemon's lease waits for it. Returns whether there is more to do.
-CREATE OR REPLACE FUNCTION waybill.archive(settings jsonb) RETURNS boolean
+CREATE OR REPLACE FUNCTION waybill.archive_some(settings jsonb) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     batch_size constant integer := 500;
@@ -58,9 +58,23 @@ DECLARE
         ORDER BY archived_at LIMIT batch_size FOR UPDATE SKIP LOCKED);
 BEGIN
     DELETE FROM waybill.job WHERE id = ANY (old_jobs);
-    DELETE FROM waybill.job_archive WHERE id = ANY (expired);
-    DELETE FROM waybill.reject WHERE job_id = ANY (expired);
-    RETURN batch_size IN (cardinality(old_jobs), cardinality(expired));
+    DELETE FROM waybill.reject WHERE ctid = ANY (ARRAY(SELECT ctid FROM waybill.reject WHERE job_id = ANY (expired) LIMIT 20000));
+    DELETE FROM waybill.job_archive a WHERE id = ANY (expired) AND NOT EXISTS (SELECT FROM waybill.reject WHERE job_id = a.id);
+    RETURN cardinality(old_jobs) = batch_size OR expired <> '{}';
+END $$;
+
+-- A transaction of its own: an archive that is slow, locked or broken stops nothing else.
+CREATE OR REPLACE FUNCTION waybill.archive(settings jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+DECLARE
+    more boolean;
+BEGIN
+    more := waybill.archive_some(settings);
+    PERFORM waybill.note_chore('archiver', NULL);
+    RETURN jsonb_build_object('more', more);
+EXCEPTION WHEN OTHERS THEN
+    PERFORM waybill.note_chore('archiver', SQLERRM);
+    RETURN '{}';
 END $$;
 
 -- Claims the removal of some ledger rows from one target. One that fails is tried again after an hour.

@@ -32,7 +32,7 @@ BEGIN
         DELETE FROM waybill.leftover
         WHERE batch_id = (report ->> 'batch_id')::uuid AND connection = report ->> 'target'
           AND attempt <= (report -> 'attempt')::integer;
-    ELSIF report ->> 'target' IS NOT NULL AND report ->> 'verdict' <> 'swept'
+    ELSIF report ->> 'target' IS NOT NULL AND report ->> 'verdict' <> 'swept' AND report ->> 'kind' <> 'compare'
           AND report ->> 'phase' IS DISTINCT FROM 'start' THEN
         INSERT INTO waybill.leftover AS l (batch_id, connection, job_id, attempt)
         VALUES ((report ->> 'batch_id')::uuid, report ->> 'target', (report -> 'job')::bigint, (report -> 'attempt')::integer)
@@ -97,6 +97,8 @@ DECLARE
 BEGIN
     UPDATE waybill.job SET
         phase = coalesce(report ->> 'phase', phase),
+        -- Its fence has shut out every earlier attempt.
+        doubt_from = CASE WHEN report ->> 'knowledge' = 'settled' THEN attempt ELSE doubt_from END,
         rows_expected = coalesce((report #> '{manifest,rows}')::bigint, (report -> 'rows_expected')::bigint, rows_expected),
         rows_extracted = coalesce((report -> 'rows_extracted')::bigint, rows_extracted),
         rows_sent = coalesce((report -> 'rows_sent')::bigint, rows_sent),
@@ -140,6 +142,7 @@ END $$;
 CREATE OR REPLACE FUNCTION waybill.set_aside(of_job bigint, by_attempt integer, rejects jsonb) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    of_table constant text := coalesce(rejects ->> 'table', '');
     batch uuid;
 BEGIN
     SELECT batch_id INTO batch FROM waybill.job WHERE id = of_job AND attempt = by_attempt AND status = 'working' FOR SHARE;
@@ -147,12 +150,14 @@ BEGIN
         RETURN false;
     END IF;
     IF (rejects -> 'final')::boolean THEN
-        DELETE FROM waybill.reject WHERE job_id = of_job AND (at_apply OR stage <> rejects ->> 'stage');
+        DELETE FROM waybill.reject 
+        WHERE job_id = of_job AND table_name = of_table AND (at_apply OR stage <> rejects ->> 'stage');
     END IF;
     INSERT INTO waybill.reject
-    SELECT of_job, batch, key::bigint, value ->> 'reason', value -> 'data', rejects ->> 'stage', (rejects -> 'final')::boolean
+    SELECT of_job, batch, of_table, key::bigint, value ->> 'reason', value -> 'data',
+        rejects ->> 'stage', (rejects -> 'final')::boolean
     FROM jsonb_each(rejects -> 'rows')
-    ON CONFLICT (job_id, row_number) DO UPDATE
+    ON CONFLICT (job_id, table_name, row_number) DO UPDATE
     SET reason = excluded.reason, data = excluded.data, stage = excluded.stage, at_apply = excluded.at_apply;
     RETURN true;
 END $$;

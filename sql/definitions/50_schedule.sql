@@ -32,6 +32,20 @@ BEGIN
     RETURN ARRAY(SELECT DISTINCT unnest(allowed));
 END $$;
 
+-- AT TIME ZONE also takes abbreviations, which know no daylight saving, and POSIX forms, whose sign is reversed.
+CREATE OR REPLACE FUNCTION waybill.zone_name(given text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF upper(given) !~ '^(UTC|GMT|[A-Z]+(/[A-Z_-]+)+|ETC/GMT[-+][0-9]+)$' THEN
+        RAISE invalid_parameter_value;
+    END IF;
+    PERFORM now() AT TIME ZONE given;
+    RETURN given;
+EXCEPTION WHEN invalid_parameter_value THEN
+    RAISE '"%" is not the name of a time zone', given USING ERRCODE = 'check_violation',
+        HINT = 'Give UTC, or a name from pg_timezone_names such as Europe/Berlin.';
+END $$;
+
 -- The first tick after that moment. PostgreSQL gives each clock time one instant, even where daylight saving
 -- skips or repeats it, so each runs once.
 CREATE OR REPLACE FUNCTION waybill.next_run(cron text, time_zone text DEFAULT 'UTC', after timestamptz DEFAULT now())
@@ -41,7 +55,7 @@ DECLARE
         "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *"}';
     plain constant text := btrim(regexp_replace(lower(left(cron, 1001) COLLATE "C"), '[[:space:]\u00A0]+', ' ', 'g'));
     fields constant text[] := string_to_array(coalesce(macros ->> plain, plain), ' ');
-    today constant date := after AT TIME ZONE time_zone;
+    today constant date := after AT TIME ZONE waybill.zone_name(time_zone);
     minutes integer[];
     hours integer[];
     days integer[];
@@ -83,13 +97,8 @@ END $$;
 CREATE OR REPLACE FUNCTION waybill.guard_schedule() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    -- AT TIME ZONE also takes abbreviations, which know no daylight saving, and POSIX forms, whose sign is reversed.
-    IF NEW.time_zone IS DISTINCT FROM OLD.time_zone AND upper(NEW.time_zone) NOT IN ('UTC', 'GMT') AND NOT EXISTS (
-        SELECT FROM pg_timezone_names WHERE lower(name) = lower(NEW.time_zone) AND name LIKE '%/%') THEN
-        RAISE '"%" is not the name of a time zone', NEW.time_zone USING ERRCODE = 'check_violation',
-            HINT = 'Give UTC, or a name from pg_timezone_names such as Europe/Berlin.';
-    END IF;
-    IF (NEW.cron, NEW.time_zone, NEW.enabled) IS DISTINCT FROM (OLD.cron, OLD.time_zone, OLD.enabled) THEN
+    IF (NEW.cron, NEW.time_zone, NEW.enabled) IS DISTINCT FROM (OLD.cron, OLD.time_zone, OLD.enabled)
+       OR NEW.next_run IS NULL THEN
         NEW.next_run := waybill.next_run(NEW.cron, NEW.time_zone);
     END IF;
     IF NOT NEW.enabled THEN

@@ -1,4 +1,4 @@
--- What each daemon does every second: keep its lease, reap, archive, schedule.
+-- What each daemon does every second: keep its lease, reap, schedule.
 
 CREATE OR REPLACE FUNCTION waybill.keep_lease(settings jsonb) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -72,7 +72,7 @@ BEGIN
              LIMIT 1000 FOR UPDATE SKIP LOCKED LOOP
         report := jsonb_build_object(
             'job', j.id, 'batch_id', j.batch_id, 'attempt', j.attempt, 'target', j.target_connection, 'verdict', 'failed',
-            'source', j.source_connection,
+            'source', j.source_connection, 'kind', j.kind,
             'at_once', true, 'error', format('daemon %s stopped or lost its lease', coalesce(j.worker_id, '(none)')));
         PERFORM waybill.note_leftover(report), waybill.end_attempt(j, report, '0');
         reaped := reaped || report;
@@ -91,7 +91,7 @@ DECLARE
     me constant waybill.daemon := jsonb_populate_record(NULL::waybill.daemon, settings);
     running constant jsonb := request -> 'running';
     j waybill.job;
-    more boolean;
+    
 BEGIN
     PERFORM waybill.keep_lease(settings);
     PERFORM waybill.note_progress(me, report) FROM jsonb_array_elements(running) report;
@@ -108,23 +108,13 @@ BEGIN
         UPDATE waybill.job SET run_at = now() WHERE id = ANY (ARRAY(
             SELECT id FROM waybill.job WHERE status = 'failed' AND run_at IN (SELECT probe_at FROM waybill.outage)
             FOR UPDATE SKIP LOCKED));
-        UPDATE waybill.outage SET probe_at = now()
-        WHERE connection = ANY (ARRAY(SELECT connection FROM waybill.outage FOR UPDATE SKIP LOCKED));
+        INSERT INTO waybill.release (connections) VALUES (ARRAY(SELECT connection FROM waybill.outage));
     END IF;
 
-    -- An archive that is locked or broken must not cost a daemon its lease.
-    BEGIN
-        SET LOCAL lock_timeout = '100ms';
-        more := waybill.archive(settings);
-        SET LOCAL lock_timeout = 0;
-        PERFORM waybill.note_chore('archiver', NULL);
-    EXCEPTION WHEN OTHERS THEN
-        PERFORM waybill.note_chore('archiver', SQLERRM);
-    END;
     PERFORM waybill.run_schedules();
 
     RETURN jsonb_build_object(
-        'more', more,
+        
         'schema', (SELECT max(version) FROM waybill.migration),
         'reaped', CASE WHEN (request -> 'may_reap')::boolean THEN waybill.reap(me.name) END,
         'stop', (SELECT jsonb_agg(jsonb_build_object('claimed_us', report -> 'claimed_us', 'job', report -> 'job',

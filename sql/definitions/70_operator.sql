@@ -68,7 +68,7 @@ BEGIN
     END IF;
     UPDATE waybill.job o SET run_at = now(), status = CASE status WHEN 'abandoned' THEN 'ready' ELSE status END
     WHERE o.id = j.id RETURNING status INTO j.status;
-    UPDATE waybill.outage SET probe_at = now() WHERE connection IN (j.source_connection, j.target_connection);
+    INSERT INTO waybill.release (connections) VALUES (ARRAY[j.source_connection, j.target_connection]);
     PERFORM pg_notify('waybill', '');
     RETURN j.status;
 END $$;

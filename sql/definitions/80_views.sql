@@ -49,9 +49,7 @@ RETURN CASE WHEN j.status IN ('ready', 'failed') THEN coalesce(
     (SELECT format('job %s, which it comes after', min(id)) FROM waybill.job
      WHERE id = ANY (j.after) AND finished_at IS NULL HAVING count(*) > 0),
     (SELECT format('job %s, which has the same serial_key', head) FROM waybill.serial_head(j.serial_key) head WHERE head <> j.id),
-    (SELECT format('job %s, which writes the same table', min(id)) FROM waybill.job
-     WHERE turn = j.turn AND appends <= (NOT j.appends) AND id <> j.id AND started_at IS NOT NULL AND finished_at IS NULL
-     HAVING count(*) > 0),
+    'job ' || waybill.turn_holder(j) || ', which writes the same table',
     'a free worker, or room under a connection''s max_jobs') END;
 
 -- All that the queue knows of a job, archived or not. NULL if there is none that the caller may see.

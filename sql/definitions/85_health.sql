@@ -27,7 +27,7 @@ SELECT name, problem IS NULL AS ok, coalesce(problem, fine) AS detail, severity 
 
     ('archiver', 'warning',
      (SELECT 'the archiver has not run ' || coalesce('for ' || date_trunc('second', now() - ran_at), 'yet')
-             || coalesce('; put this right: ' || last_error, '; every daemon runs it, so start one')
+             || coalesce('; put this right: ' || last_error, '; every daemon runs it, so start one or read its journal')
       FROM waybill.chore WHERE name = 'archiver' AND NOT starting AND (ran_at > now() - interval '1 min') IS NOT TRUE),
      'has run in the last minute'),
 
@@ -48,7 +48,8 @@ SELECT name, problem IS NULL AS ok, coalesce(problem, fine) AS detail, severity 
      (SELECT count(*) || ' batches may or may not be applied, the first of job ' || min(id) || coalesce(
              '; job ' || min(id) FILTER (WHERE halfway) || ' committed halfway: look at its target, then call waybill.resolve',
              '; Waybill keeps asking their targets, so restore the link and do not load them by hand')
-      FROM waybill.job WHERE status = 'failed' AND doubt_from IS NOT NULL HAVING count(*) > 0),
+      FROM waybill.job WHERE status = 'failed' AND doubt_from IS NOT NULL
+        OR status = 'working' AND doubt_from < attempt AND claimed_at < now() - interval '3 s' HAVING count(*) > 0),
      'every outcome is known'),
 
     ('connections', 'warning',

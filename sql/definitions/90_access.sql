@@ -57,5 +57,5 @@ BEGIN
     END LOOP;
 END $$;
 
--- It runs as the owner, so no one else may attach it to a table of theirs.
-REVOKE ALL ON FUNCTION waybill.archive_job() FROM PUBLIC;
+-- These run as the owner, so no one else may attach them to a table of theirs.
+REVOKE ALL ON FUNCTION waybill.archive_job(), waybill.note_release() FROM PUBLIC;

@@ -43,6 +43,8 @@ CREATE TABLE waybill.job (
     halfway boolean NOT NULL DEFAULT false, -- its claim is durable but not marked committed
     undone_through integer NOT NULL DEFAULT 0, -- a person found that no attempt up to this one left anything
     is_long boolean NOT NULL DEFAULT false, -- too long for a spare worker
+    parked boolean NOT NULL DEFAULT false, -- it waits for another job, where claims need not read it
+    awaited boolean NOT NULL DEFAULT false, -- a parked job comes after it
     oldest_generation integer NOT NULL DEFAULT 0,
     progress_mark bigint NOT NULL DEFAULT 0,
     spool_store text,
@@ -71,7 +73,7 @@ CREATE TABLE waybill.job (
 
 CREATE UNIQUE INDEX job_batch ON waybill.job (batch_id);
 CREATE UNIQUE INDEX job_dedupe ON waybill.job (dedupe_key);
-CREATE INDEX job_ready ON waybill.job (queue, priority, run_at, id) WHERE status = 'ready';
+CREATE INDEX job_ready ON waybill.job (queue, priority, run_at, id) WHERE status = 'ready' AND NOT parked;
 CREATE INDEX job_failed ON waybill.job (run_at, id) WHERE status = 'failed';
 CREATE INDEX job_working ON waybill.job (worker_id) WHERE status = 'working';
 CREATE INDEX job_finished ON waybill.job (finished_at) WHERE finished_at IS NOT NULL;
@@ -79,6 +81,25 @@ CREATE INDEX job_turn ON waybill.job (turn, appends) WHERE started_at IS NOT NUL
 CREATE INDEX job_serial ON waybill.job (serial_key, id) WHERE serial_key IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX job_serial_holder ON waybill.job (serial_key, id)
     WHERE serial_key IS NOT NULL AND started_at IS NOT NULL AND finished_at IS NULL;
+
+CREATE INDEX job_serial_unparked ON waybill.job (serial_key, id) WHERE serial_key IS NOT NULL AND status = 'ready' AND NOT parked;
+
+-- The unfinished jobs that each parked job comes after.
+CREATE TABLE waybill.wait (
+    blocker bigint NOT NULL,
+    waiter bigint NOT NULL,
+    PRIMARY KEY (blocker, waiter)
+);
+CREATE INDEX wait_waiter ON waybill.wait (waiter);
+
+-- What may let waiting jobs start: a job that ended, a serial key that is free, a connection to try now.
+-- The next claim acts on it, so that whoever notes it locks nothing that a claim needs.
+CREATE TABLE waybill.release (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    job_id bigint,
+    serial_key text,
+    connections text[]
+);
 
 -- One row for each attempt that did not succeed.
 CREATE TABLE waybill.failure (
@@ -94,12 +115,13 @@ CREATE INDEX failure_job ON waybill.failure (job_id);
 CREATE TABLE waybill.reject (
     job_id bigint NOT NULL,
     batch_id uuid NOT NULL,
+    table_name text NOT NULL, -- in a batch of several; otherwise empty
     row_number bigint NOT NULL,
     reason text NOT NULL,
     data jsonb NOT NULL,
     stage text NOT NULL,
     at_apply boolean NOT NULL,
-    PRIMARY KEY (job_id, row_number)
+    PRIMARY KEY (job_id, table_name, row_number)
 );
 
 CREATE TABLE waybill.job_archive (

@@ -1,7 +1,9 @@
 """How jobs share workers and connections."""
 import json
 
-from harness.util import until
+import pytest
+
+from harness.util import free_port, until
 from harness.waybill import mark, payload, script
 
 
@@ -80,3 +82,61 @@ def test_a_sql_job_ends_at_its_timeout_or_when_it_is_abandoned(waybill, log):
         log.numbers() == []
         and log.count("pg_stat_activity WHERE query = 'SELECT pg_sleep(600)' AND datname = current_database()") == 0
     )
+
+
+BACKLOGS = {
+    "after a waiting job": "SELECT '{1}'::bigint[], NULL FROM generate_series(1, 10000)",
+    "after an abandoned job": "SELECT '{2}'::bigint[], NULL FROM generate_series(1, 10000)",
+    "a chain": "SELECT ARRAY[CASE n WHEN 3 THEN 1 ELSE n - 1 END], NULL FROM generate_series(3, 10000) n",
+    "one serial key": "SELECT NULL::bigint[], 'k' FROM generate_series(1, 10000)",
+}
+
+
+@pytest.mark.parametrize("backlog", BACKLOGS)
+def test_jobs_that_wait_for_others_are_passed_over_only_once(waybill, log, backlog):
+    waybill.migrate()
+    waybill.submit({}, run_at="infinity", serial_key="k"), waybill.submit({})
+    waybill.queue.run(
+        f"INSERT INTO waybill.job (payload, after, serial_key) SELECT '{{}}', * FROM ({BACKLOGS[backlog]}) b"
+    )
+    daemon = waybill.start()
+
+    waybill.done(waybill.submit(mark(1)))
+
+    assert waybill.queue.count("waybill.job WHERE status = 'ready' AND NOT parked") == 1
+    assert "keep trying" not in daemon.log()
+
+
+def test_waiting_jobs_notice_each_way_in_which_a_wait_can_end(waybill, log):
+    waybill.migrate()
+    never, doomed, deleted, rekeyed = [
+        waybill.submit(mark(0), run_at="infinity", serial_key=key) for key in (None, None, "a", "b")
+    ]
+    orphan = waybill.submit(mark(0), after=[never, doomed])
+    grandchild = waybill.submit(mark(0), after=[orphan])
+    freed = [waybill.submit(mark(1), serial_key="a"), waybill.submit(mark(2), serial_key="b")]
+    freed += [waybill.submit(mark(3), after=[never]), waybill.submit(mark(4), after=freed, serial_key="a")]
+    waybill.start()
+    until(lambda: waybill.queue.count("waybill.job WHERE parked") == 6)
+
+    waybill.queue.run("SELECT waybill.abandon(%s); DELETE FROM waybill.job WHERE id = %s", [doomed, deleted])
+    waybill.queue.run("UPDATE waybill.job SET serial_key = NULL WHERE id = %s", [rekeyed])
+    waybill.queue.run("UPDATE waybill.job SET after = NULL WHERE id = %s", [freed[2]])
+
+    assert waybill.finish(grandchild).abandon_reason == "dependency abandoned"
+    assert [waybill.done(number).attempt for number in freed] == [1] * 4
+    assert log.numbers().index(4) > max(log.numbers().index(1), log.numbers().index(2))
+
+
+def test_a_retry_that_is_not_committed_holds_up_no_other_job(waybill, log, database):
+    waybill.connect("down", database("postgresql")).port = free_port()
+    waybill.start()
+    held = waybill.submit(script("SELECT 1", "down"), kind="sql", run_at="infinity")
+    probing = waybill.first_attempt(script("SELECT 1", "down"), kind="sql")
+    operator = waybill.queue.connect().cursor()
+    operator.execute("BEGIN; SELECT waybill.retry(%s)", [held])
+
+    attempt = waybill.job(probing.id).attempt
+    waybill.await_job(probing.id, lambda job: job.attempt > attempt + 1)
+    waybill.transfer(mark(1))
+    operator.connection.close()

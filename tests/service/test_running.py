@@ -19,22 +19,25 @@ def reload(waybill, daemon, word="reloaded", **settings):
     until(lambda: daemon.log().count(word) > before)
 
 
-def test_a_reload_changes_everything_and_drops_nothing(waybill, database, relay, tmp_path):
+def test_a_reload_changes_everything_and_drops_nothing(waybill, database, tmp_path):
     old, new = waybill.connect("dst", database("postgresql")), database("postgresql")
     old.run("SELECT pg_advisory_lock(1)")
-    daemon = waybill.start(workers=1)
+    daemon, port = waybill.start(workers=1), free_port()
     held = waybill.submit(script("CREATE TABLE t AS SELECT 1 AS n FROM pg_advisory_xact_lock(1)"), kind="sql")
     waybill.await_job(held, lambda job: job.status == "working")
 
     waybill.connect("dst", new)
-    link = relay(waybill.queue)
+    
     reload(waybill, daemon, workers=3, spool_dir=tmp_path / "elsewhere")
     waybill.transfer(script("CREATE TABLE t AS SELECT 2 AS n"), kind="sql")
     reload(waybill, daemon, "was refused", workers=0)
+    reload(waybill, daemon, "Restart it instead", database=new.address())
+    for host in ("127.0.0.1", "localhost"):
+        reload(waybill, daemon, metrics=f"{host}:{port}")
     waybill.transfer(script("INSERT INTO t VALUES (3)"), kind="sql")
     old.run("SELECT pg_advisory_unlock(1)")
 
-    assert waybill.done(held).attempt == 1 and link.links
+    assert waybill.done(held).attempt == 1 
     assert (old.run("SELECT n FROM t"), new.run("SELECT n FROM t")) == ([(1,)], [(2,), (3,)])
     reload(waybill, daemon, workers=2)
     until(lambda: len(daemon.workers()) == 2)

@@ -6,9 +6,9 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan
 BEGIN
     RETURN ARRAY(
         WITH RECURSIVE walk (queue) AS (
-            SELECT min(queue) FROM waybill.job WHERE status = 'ready'
+            SELECT min(queue) FROM waybill.job WHERE status = 'ready' AND NOT parked
             UNION ALL
-            SELECT (SELECT min(queue) FROM waybill.job WHERE status = 'ready' AND queue > walk.queue)
+            SELECT (SELECT min(queue) FROM waybill.job WHERE status = 'ready' AND NOT parked AND queue > walk.queue)
             FROM walk WHERE queue IS NOT NULL)
         SELECT queue FROM walk WHERE queue IS NOT NULL);
 END $$;
@@ -26,27 +26,20 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 RETURN ARRAY(SELECT key FROM jsonb_each(caps) WHERE value::integer <= (
     SELECT count(*) FROM waybill.job WHERE status = 'working' AND key IN (source_connection, target_connection)));
 
--- The job that holds a serial key, or is next in line for it.
-CREATE OR REPLACE FUNCTION waybill.serial_head(key text) RETURNS bigint
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(
-        (SELECT min(id) FROM waybill.job WHERE serial_key = key AND started_at IS NOT NULL AND finished_at IS NULL),
-        (SELECT min(id) FROM waybill.job WHERE serial_key = key AND finished_at IS NULL))
-$$;
-
--- Why a job's `after` can never be met, or NULL.
-CREATE OR REPLACE FUNCTION waybill.unmet(j waybill.job) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('job %s, which this one comes after, %s', wanted, CASE
-               WHEN found.status IS NULL THEN 'does not exist'
-               WHEN wanted >= j.id THEN 'was not enqueued before it' ELSE 'was abandoned' END)
-           || E'\nhint: Retry that job or correct "after", then retry this one.'
-    FROM unnest(j.after) wanted
-    LEFT JOIN LATERAL (SELECT status FROM waybill.job WHERE id = wanted
-                       UNION ALL SELECT status FROM waybill.job_archive WHERE id = wanted) found ON true
-    WHERE found.status IS NULL OR found.status = 'abandoned' OR wanted >= j.id
-    LIMIT 1
-$$;
+-- A job that has started on the same table, unless both only append. A batch of several counts as on every table.
+CREATE OR REPLACE FUNCTION waybill.turn_holder(j waybill.job) RETURNS bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    every_table constant text := md5(j.target_connection || '/');
+BEGIN
+    IF j.turn = every_table THEN
+        RETURN (SELECT id FROM waybill.job WHERE turn IS NOT NULL AND started_at IS NOT NULL AND finished_at IS NULL
+                AND target_connection = j.target_connection AND appends <= (NOT j.appends) AND id <> j.id LIMIT 1);
+    END IF;
+    RETURN (SELECT id FROM waybill.job
+            WHERE turn IN (j.turn, every_table) AND appends <= (NOT j.appends) AND (turn_schema <> j.turn_schema) IS NOT TRUE
+              AND started_at IS NOT NULL AND finished_at IS NULL AND id <> j.id LIMIT 1);
+END $$;
 
 -- Starts an attempt, and describes it as lib/queue/job.c expects. NULL if another session has the row.
 CREATE OR REPLACE FUNCTION waybill.start_attempt(chosen bigint, settings jsonb, probes text[]) RETURNS jsonb
@@ -86,22 +79,8 @@ BEGIN
                   WHERE settings -> 'roles' ? rolname AND pg_has_role(enqueuer, oid, 'MEMBER')));
 END $$;
 
--- Whether the jobs in `after` are done. Abandons the job if they never will be.
-CREATE OR REPLACE FUNCTION waybill.may_follow(j waybill.job) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    unmet constant text := waybill.unmet(j);
-BEGIN
-    IF unmet IS NULL THEN
-        RETURN NOT EXISTS (SELECT FROM waybill.job WHERE id = ANY (j.after) AND status <> 'done');
-    END IF;
-    UPDATE waybill.job SET status = 'abandoned', abandon_reason = 'dependency abandoned', last_error = unmet
-    WHERE id = (SELECT id FROM waybill.job WHERE id = j.id AND status = 'ready' FOR UPDATE SKIP LOCKED);
-    RETURN false;
-END $$;
-
 -- The next due job after `previous`: first those in doubt, which have no `level`, then those of one priority.
--- `closed` holds, as keys, the tables that an earlier job waits for, and the serial keys with their heads.
+-- `closed` holds, as keys, the tables that an earlier job waits for.
 CREATE OR REPLACE FUNCTION waybill.next_candidate(settings jsonb, queues text[], lane text, level integer,
                                                   previous waybill.job, held text[], closed jsonb)
 RETURNS waybill.job LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -109,8 +88,7 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     from_time constant timestamptz := coalesce(previous.run_at, '-infinity');
     from_id constant bigint := coalesce(previous.id, 0);
-    turns constant jsonb := closed -> 'turns';
-    heads constant jsonb := closed -> 'heads';
+    
     name text;
     candidate waybill.job;
     best waybill.job;
@@ -125,10 +103,9 @@ BEGIN
     END IF;
     FOREACH name IN ARRAY queues LOOP
         SELECT * INTO candidate FROM waybill.job
-        WHERE status = 'ready' AND queue = name AND priority = level
+        WHERE status = 'ready' AND NOT parked AND queue = name AND priority = level
           AND (run_at, id) > (from_time, from_id) AND run_at <= coalesce(best.run_at, now())
-          AND (started_at IS NOT NULL OR (
-               (turns ? (turn || coalesce(turn_schema, '')) OR (heads -> serial_key)::bigint <> id) IS NOT TRUE))
+          AND (started_at IS NOT NULL OR (closed ? (turn || coalesce(turn_schema, ''))) IS NOT TRUE)
           AND (held = '{}' OR NOT needs && held)
           AND (lane = 'any' OR kind = 'sql' OR lane = 'short' AND NOT is_long)
         ORDER BY queue, priority, run_at, id LIMIT 1;
@@ -146,13 +123,17 @@ RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     claimed jsonb := '[]';
-    closed jsonb := '{"turns": {}, "heads": {}}';
+    closed jsonb := '{}';
+    -- Parking a large backlog takes many claims, between which the daemon looks after its lease.
+    deadline constant timestamptz := clock_timestamp() + interval '250 ms';
+    r waybill.release;
+    tidying boolean := false;
     foreign_stores text[];
     queues text[];
     full_ones text[];
     level integer;
     j waybill.job;
-    head bigint;
+    
     probes text[];
     attempt jsonb;
 BEGIN
@@ -162,6 +143,12 @@ BEGIN
     -- One claim at a time, so that each sees the turns that the last one took.
     PERFORM pg_advisory_xact_lock(hashtext('waybill'), 1);
 
+    FOR r IN SELECT * FROM waybill.release ORDER BY id LIMIT 1000 LOOP
+        IF waybill.act_on(r) THEN
+            DELETE FROM waybill.release WHERE id = r.id;
+        END IF;
+        EXIT WHEN clock_timestamp() > deadline;
+    END LOOP;
     UPDATE waybill.job SET status = 'ready' WHERE id = ANY (ARRAY(
         SELECT id FROM waybill.job WHERE status = 'failed' AND run_at <= now() AND doubt_from IS NULL
         LIMIT 1000 FOR UPDATE SKIP LOCKED));
@@ -172,6 +159,10 @@ BEGIN
     queues := ARRAY(SELECT name FROM unnest(waybill.ready_queues()) name WHERE waybill.serves(settings, name));
 
     WHILE jsonb_array_length(claimed) < wanted LOOP
+        IF tidying AND clock_timestamp() > deadline THEN
+            PERFORM set_config('waybill.claim_again', 'on', true);
+            EXIT;
+        END IF;
         IF full_ones IS NULL AND settings ? 'caps' THEN
             full_ones := waybill.full_connections(settings -> 'caps');
         END IF;
@@ -179,7 +170,7 @@ BEGIN
         IF j.id IS NULL THEN
             -- One priority at a time, so that jobs which are not yet due are never read.
             SELECT min((SELECT min(priority) FROM waybill.job
-                        WHERE status = 'ready' AND queue = name AND priority > coalesce(level, -2147483649)))
+                        WHERE status = 'ready' AND NOT parked AND queue = name AND priority > coalesce(level, -2147483649)))
             INTO level FROM unnest(queues) name;
             EXIT WHEN level IS NULL;
             CONTINUE;
@@ -188,18 +179,11 @@ BEGIN
         CONTINUE WHEN j.spool_store = ANY (foreign_stores);
 
         IF j.started_at IS NULL THEN
-            IF j.serial_key IS NOT NULL THEN
-                head := waybill.serial_head(j.serial_key);
-                IF head <> j.id THEN
-                    closed := jsonb_set(closed, ARRAY['heads', j.serial_key], to_jsonb(head));
-                    CONTINUE;
-                END IF;
-            END IF;
-            CONTINUE WHEN j.after IS NOT NULL AND NOT waybill.may_follow(j);
-            IF EXISTS (SELECT FROM waybill.job o
-                       WHERE o.turn = j.turn AND o.appends <= (NOT j.appends) AND (o.turn_schema <> j.turn_schema) IS NOT TRUE
-                         AND o.started_at IS NOT NULL AND o.finished_at IS NULL) THEN
-                closed := jsonb_set(closed, ARRAY['turns', j.turn || coalesce(j.turn_schema, '')], 'true');
+            IF j.after IS NOT NULL AND NOT waybill.may_follow(j) OR j.serial_key IS NOT NULL AND NOT waybill.is_next(j) THEN
+                tidying := tidying OR NOT EXISTS (SELECT FROM waybill.job WHERE id = j.id AND (status = 'ready' AND NOT parked) IS TRUE);
+                CONTINUE;
+            ELSIF j.turn IS NOT NULL AND waybill.turn_holder(j) IS NOT NULL THEN
+                closed := closed || jsonb_build_object(j.turn || coalesce(j.turn_schema, ''), true);
                 CONTINUE;
             END IF;
         END IF;
@@ -257,6 +241,8 @@ BEGIN
         SELECT jsonb_agg(jsonb_build_object('job', id, 'batch_id', batch_id, 'attempt', attempt, 'error', last_error))
         FROM waybill.job WHERE finished_at = now() AND abandon_reason = 'dependency abandoned'
     ), 'next_due_ms', ceil(1000 * extract(epoch FROM least(
+        CASE WHEN current_setting('waybill.claim_again', true) = 'on' THEN now() + interval '1 ms' END,
+        (SELECT now() + interval '10 ms' FROM waybill.release LIMIT 1),
         (SELECT min(run_at) FROM waybill.job WHERE status = 'failed' AND run_at > now() AND isfinite(run_at)),
         (SELECT min(probe_at) FROM waybill.outage WHERE probe_at > now() AND isfinite(probe_at))) - now()))::bigint);
 END $$;
