@@ -120,7 +120,8 @@ END $$;
 -- The `lane` takes 'any' job, only 'sql' jobs, or all that may be 'short'.
 CREATE OR REPLACE FUNCTION waybill.claim(settings jsonb, wanted integer, lane text, held text[], untried text[])
 RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     claimed jsonb := '[]';
     closed jsonb := '{}';
@@ -219,7 +220,8 @@ $$;
 
 -- A daemon's round trip: reports what has ended, and claims more. Also says when the next wait is over.
 CREATE OR REPLACE FUNCTION waybill.exchange(settings jsonb, request jsonb) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     wanted constant integer := request -> 'wanted';
     answers constant jsonb := waybill.finish(settings, request -> 'reports', request -> 'reached');
