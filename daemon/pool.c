@@ -24,7 +24,7 @@
 /* A transfer that needs longer gives the spare back, and waits for a regular worker. */
 #define SPARE_LIMIT_MS 3000
 /* Room for all workers and the spare, and for as many more that are on their way out. */
-#define PLACES (2 * (WORKERS_LIMIT + 1))
+#define PLACES ((size_t)2 * (WORKERS_LIMIT + 1))
 
 /* A worker's word is never taken for which attempt it speaks of. */
 static json_t *identify(const struct worker *worker, json_t *message)

@@ -41,14 +41,13 @@ void supervisor_advance(struct supervisor *supervisor)
         return;
     if (supervisor->tick_due)
         maintenance_run(supervisor);
-    else if (supervisor->archive_due)
+    else if (supervisor->archive_due ||
+             (supervisor->archive_behind && !leaving && !dispatch_is_due(supervisor)))
         maintenance_archive(supervisor);
     else if (dispatch_is_due(supervisor))
         dispatch_exchange(supervisor);
     else if (leaving)
         queue_client_call(supervisor->queue, "sign_off", supervisor->settings, NULL, on_signed_off);
-    else if (supervisor->archive_behind)
-        maintenance_archive(supervisor);
 }
 
 void supervisor_fail(struct supervisor *supervisor, const struct error *err)

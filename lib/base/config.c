@@ -103,8 +103,7 @@ static bool parse_count(const struct setting *setting, char *value, struct arena
     return store_in_range(setting, value, !*end, (double)number, field, err);
 }
 
-static bool parse_duration(const struct setting *setting, char *value, struct arena *arena, void *field,
-                           struct error *err)
+bool duration_parse(const char *text, double *ms)
 {
     static const struct {
         const char *names;
@@ -116,14 +115,27 @@ static bool parse_duration(const struct setting *setting, char *value, struct ar
         {" h hour hours ", HOUR},
         {" d day days ", DAY},
     };
+    AUTO(arena_free) struct arena arena = {0};
     char *end;
-    double number = strtod(value, &end);
-    const char *unit = text_lower(arena_printf(arena, " %s ", text_trim(end)));
+    double number = strtod(text, &end);
+    const char *unit = text_lower(arena_printf(&arena, " %s ", text_trim(arena_text(&arena, end))));
 
     for (size_t i = 0; i < COUNT(units); i++)
-        if (end != value && strstr(units[i].names, unit))
-            return store_in_range(setting, value, true, number * (double)units[i].ms, field, err);
-    return store_in_range(setting, value, false, 0, field, err);
+        if (end != text && strstr(units[i].names, unit)) {
+            *ms = number * (double)units[i].ms;
+            return true;
+        }
+    return false;
+}
+
+static bool parse_duration(const struct setting *setting, char *value, struct arena *arena, void *field,
+                           struct error *err)
+{
+    double ms = 0;
+    bool valid = duration_parse(value, &ms);
+
+    (void)arena;
+    return store_in_range(setting, value, valid, ms, field, err);
 }
 
 static bool parse_flag(const struct setting *setting, char *value, struct arena *arena, void *field,

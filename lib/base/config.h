@@ -59,6 +59,9 @@ bool config_load(const char *path, struct config *config, struct error *err);
 bool config_parse(const char *path, const char *text, struct config *config, struct error *err);
 void config_free(struct config *config);
 
+/* Reads a number with its unit, such as "15m". */
+bool duration_parse(const char *text, double *ms);
+
 /* Ignores letter case. Fails with ERROR_NO_CONNECTION. */
 bool config_find_connection(const struct config *config, const char *name,
                             const struct connection_config **found, struct error *err);

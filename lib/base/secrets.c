@@ -73,28 +73,47 @@ bool config_read_password(const struct connection_config *connection, struct are
     return true;
 }
 
-static bool has_password(const struct connection_config *connection)
+/* Adds all of the connection string but its secrets, and returns whether it has any. */
+static bool add_public_parts(const struct connection_config *connection, struct buffer *out)
 {
+    static const char secret[] =
+        "(^|;)[^;=]*(pwd|password|passphrase|secret|token) *= *(\\{([^}]|\\}\\})*\\}|[^; ][^;]*)";
     PQconninfoOption *options = connection->postgresql ? PQconninfoParse(connection->postgresql, NULL) : NULL;
+    const char *rest = connection->odbc ? connection->odbc : "";
     bool found = false;
     regex_t pattern;
 
-    for (const PQconninfoOption *option = options; option && option->keyword; option++)
-        found |= option->val && *option->val && *option->dispchar == '*';
-    PQconninfoFree(options);
-    if (connection->odbc && regcomp(&pattern, "(^|;)[^;=]*(pwd|password|passphrase|secret|token) *= *[^; ]",
-                                    REG_EXTENDED | REG_ICASE | REG_NOSUB) == 0) {
-        found = regexec(&pattern, connection->odbc, 0, NULL, 0) == 0;
-        regfree(&pattern);
+    for (const PQconninfoOption *option = options; option && option->keyword; option++) {
+        if (option->val && *option->dispchar == '*')
+            found |= *option->val != '\0';
+        else if (option->val)
+            buffer_printf(out, "%s=%s ", option->keyword, option->val);
     }
+    PQconninfoFree(options);
+    if (regcomp(&pattern, secret, REG_EXTENDED | REG_ICASE) != 0)
+        abort();
+    for (regmatch_t match; regexec(&pattern, rest, 1, &match, 0) == 0; rest += match.rm_eo, found = true)
+        buffer_add(out, rest, (size_t)match.rm_so);
+    regfree(&pattern);
+    buffer_add_text(out, rest);
     return found;
+}
+
+const char *config_public_address(const struct connection_config *connection, struct arena *arena)
+{
+    AUTO(buffer_free) struct buffer address = {0};
+
+    add_public_parts(connection, &address);
+    return arena_text(arena, buffer_text(&address));
 }
 
 static bool check_connection(const struct connection_config *connection, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
 
-    return (!has_password(connection) || check_private(connection->config_path, err)) &&
+    AUTO(buffer_free) struct buffer unused = {0};
+
+    return (!add_public_parts(connection, &unused) || check_private(connection->config_path, err)) &&
            (!connection->password_file || check_private(password_path(connection, &arena), err));
 }
 

@@ -15,7 +15,11 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "source, pattern, pages",
     [
-        ("lib/base/config.c", r'\{"(\w+)", parse_', ["docs/configuration.md", "etc/waybill.conf", "docs/man/waybill.conf.5"]),
+        (
+            "lib/base/config.c",
+            r'\{"(\w+)", parse_',
+            ["docs/configuration.md", "etc/waybill.conf", "docs/man/waybill.conf.5"],
+        ),
         ("lib/transfer/payload.c", r'\{"(\w+)", SHAPE_(?!UNSUPPORTED)', ["docs/jobs.md"]),
         ("lib/transfer/script.c", r'\{"(\w+)", SHAPE_', ["docs/jobs.md"]),
         ("lib/base/error.c", r'\] = "([\w ]+)"', ["docs/jobs.md"]),

@@ -79,7 +79,8 @@ def test_one_catch_up_however_many_daemons_run(waybill, log):
     assert sorted(log.numbers()) == list(range(20))
     assert (
         waybill.queue.count(
-            "waybill.schedule s JOIN waybill.job j ON j.id = last_job_id AND j.schedule = name AND j.priority = s.priority"
+            "waybill.schedule s JOIN waybill.job j ON j.id = last_job_id AND j.schedule = name"
+            " AND j.priority = s.priority"
             " WHERE next_run = date_trunc('year', now()) + interval '1 year'"
         )
         == 20

@@ -126,7 +126,8 @@ def reload_and_stop_in_mid_transfer(admin):
     pid = admin.unit("MainPID")
 
     admin.run(
-        "printf '[connection new]\\npostgresql = postgresql:///waybill\\n' >>/etc/waybill/waybill.conf; systemctl reload waybill"
+        "printf '[connection new]\\npostgresql = postgresql:///waybill\\n' >>/etc/waybill/waybill.conf;"
+        "systemctl reload waybill"
     )
     through_new = {"connection": "new", "table": "orders"}, {"connection": "new", "table": "copy"}
     admin.await_job(admin.enqueue(*through_new), "done|1|1")

@@ -27,7 +27,7 @@ def test_a_reload_changes_everything_and_drops_nothing(waybill, database, tmp_pa
     waybill.await_job(held, lambda job: job.status == "working")
 
     waybill.connect("dst", new)
-    
+
     reload(waybill, daemon, workers=3, spool_dir=tmp_path / "elsewhere")
     waybill.transfer(script("CREATE TABLE t AS SELECT 2 AS n"), kind="sql")
     reload(waybill, daemon, "was refused", workers=0)
@@ -37,7 +37,7 @@ def test_a_reload_changes_everything_and_drops_nothing(waybill, database, tmp_pa
     waybill.transfer(script("INSERT INTO t VALUES (3)"), kind="sql")
     old.run("SELECT pg_advisory_unlock(1)")
 
-    assert waybill.done(held).attempt == 1 
+    assert waybill.done(held).attempt == 1
     assert (old.run("SELECT n FROM t"), new.run("SELECT n FROM t")) == ([(1,)], [(2,), (3,)])
     reload(waybill, daemon, workers=2)
     until(lambda: len(daemon.workers()) == 2)
