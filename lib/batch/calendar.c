@@ -1,5 +1,7 @@
 #include "batch/calendar.h"
 
+#include <stdlib.h>
+
 #include "batch/number.h"
 
 #define DAYS_IN_400_YEARS 146097
@@ -79,12 +81,12 @@ static bool scan_clock(struct scanner *scanner, int hour_digits, struct moment *
         return false;
     moment->micros = (((int64_t)hour * 60 + minute) * 60 + second) * MICROS_A_SECOND;
     if (has_seconds && accept(scanner, '.'))
-        for (int64_t worth = MICROS_A_SECOND / 10, place = 1; at_digit(scanner); worth /= 10, place++) {
+        for (int worth = 100000000; at_digit(scanner); worth /= 10) {
             int digit = *scanner->at++ - '0';
 
-            moment->micros += digit * worth;
-            moment->finer_than_micros |= digit && !worth;
-            moment->rounds_up |= place == 7 && digit >= 5;
+            moment->micros += digit * worth / 1000;
+            moment->nanos += digit * worth % 1000;
+            moment->finer_than_nanos |= digit && !worth;
         }
     return true;
 }
@@ -169,6 +171,17 @@ struct moment calendar_split(const struct value *value)
     return moment;
 }
 
+bool calendar_read(const struct value *value, enum type_kind kind, struct moment *moment)
+{
+    bool is_time = kind == TYPE_TIME;
+
+    if (value->form == VALUE_TEXT)
+        return (is_time ? calendar_parse_time : calendar_parse)(value->bytes, value->size, moment);
+    *moment = is_time ? (struct moment){.micros = value->integer} : calendar_split(value);
+    return is_time ? value->form == VALUE_TIME
+                   : value->form == VALUE_DATE || value->form == VALUE_TIMESTAMP || value->form == VALUE_INSTANT;
+}
+
 static void write_padded(struct buffer *out, int64_t number, int64_t smallest_unpadded, char after)
 {
     for (int64_t bound = smallest_unpadded; bound > 1 && number < bound; bound /= 10)
@@ -230,5 +243,25 @@ void calendar_write(struct buffer *out, const struct value *value)
         write_clock(out, (uint64_t)moment.micros);
     }
     buffer_add_text(out, moment.zoned ? "+00:00" : "");
+    buffer_add_text(out, before_christ ? " BC" : "");
+}
+
+void calendar_write_exactly(struct buffer *out, const struct moment *moment, enum type_kind kind, int64_t places,
+                            char between)
+{
+    bool before_christ = kind != TYPE_TIME && write_date(out, moment->days);
+    int64_t micros = llabs(moment->micros);
+
+    if (kind != TYPE_TIME || moment->micros < 0)
+        buffer_add_byte(out, (char)(kind == TYPE_TIME ? '-' : between));
+    write_clock(out, (uint64_t)(micros - micros % MICROS_A_SECOND));
+    if (places > 0) {
+        buffer_add_byte(out, '.');
+        write_padded(out, micros % MICROS_A_SECOND * 1000 + moment->nanos, 100000000, 0);
+        out->size -= (size_t)(places < 9 ? 9 - places : 0);
+    }
+    if (kind == TYPE_INSTANT)
+        buffer_printf(out, "%c%02d:%02d", moment->offset < 0 ? '-' : '+', abs(moment->offset) / 3600,
+                      abs(moment->offset) / 60 % 60);
     buffer_add_text(out, before_christ ? " BC" : "");
 }

@@ -1,7 +1,7 @@
 /* Dates and times in the proleptic Gregorian calendar, with no help from any time zone or locale. */
 #pragma once
 
-#include "batch/value.h"
+#include "batch/table.h"
 
 #define MICROS_A_SECOND INT64_C(1000000)
 #define MICROS_A_DAY (86400 * MICROS_A_SECOND)
@@ -12,8 +12,8 @@ struct moment {
     int64_t micros; /* into the day */
     int offset;     /* seconds east of UTC */
     bool zoned;
-    bool finer_than_micros;
-    bool rounds_up;  /* by half a microsecond or more */
+    int nanos; /* after `micros`, up to 999 */
+    bool finer_than_nanos;
     bool impossible; /* well formed, but on no calendar, like 2027-06-00 */
 };
 
@@ -30,4 +30,9 @@ bool calendar_parse(const char *text, size_t size, struct moment *moment);
 bool calendar_parse_time(const char *text, size_t size, struct moment *moment);
 /* Takes a date, timestamp or instant apart. */
 struct moment calendar_split(const struct value *value);
+/* Takes apart a value for a column of that kind, in its own form or as text. */
+bool calendar_read(const struct value *value, enum type_kind kind, struct moment *moment);
 void calendar_write(struct buffer *out, const struct value *value);
+/* Writes a time, timestamp or instant with just that many decimal places, and `between` after its date. */
+void calendar_write_exactly(struct buffer *out, const struct moment *moment, enum type_kind kind, int64_t places,
+                            char between);

@@ -2,15 +2,17 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "batch/calendar.h"
+#include "batch/charset.h"
 #include "batch/fit.h"
 #include "batch/number.h"
 
 bool conversion_parse(const char *name, unsigned *conversions, struct error *err)
 {
-    static const char *const names[] = {"round", "truncate", "strip_nul", "trim", "null_if_invalid"};
+    static const char *const names[] = {"round", "truncate", "strip_nul", "trim", "null_if_invalid", "empty_to_null"};
     struct nearest nearest = {.wanted = name};
 
     for (size_t i = 0; i < COUNT(names); i++) {
@@ -29,12 +31,14 @@ static void shorten_text(struct buffer *text, const struct type *to)
 {
     size_t end = 0;
 
-    for (int64_t characters = 0; end < text->size && (!to->size || characters < to->size); characters++) {
+    for (int64_t characters = 0, bytes = 0; end < text->size;) {
         size_t next = end + 1;
 
         while (to->kind == TYPE_TEXT && next < text->size && (text->data[next] & 0xC0) == 0x80)
             next++;
-        if (to->max_bytes && (int64_t)next > to->max_bytes)
+        characters += 1 + (next - end == 4 && to->traits & TRAIT_UTF16);
+        bytes += charset_size(to->charset, text->data + end, next - end);
+        if ((to->size && characters > to->size) || (to->max_bytes && bytes > to->max_bytes))
             break;
         end = next;
     }
@@ -86,7 +90,9 @@ static void convert_number(struct value *value, const struct type *to, bool roun
     if (!decimal_parse(buffer_text(&written), written.size, &decimal))
         return;
     if (!is_float || to->traits & TRAIT_SCALED) {
-        write_to_scale(out, &decimal, to->scale, round);
+        int64_t digits = to->digits - (to->traits & TRAIT_PAIRS && decimal.point % 2);
+
+        write_to_scale(out, &decimal, to->digits ? MIN(digits - decimal.point, to->scale) : to->scale, round);
         *value = value_of_buffer(VALUE_TEXT, out);
     } else if (round) {
         double real = to->kind == TYPE_FLOAT && to->size == 32 ? strtof(written.data, NULL)
@@ -97,40 +103,42 @@ static void convert_number(struct value *value, const struct type *to, bool roun
     }
 }
 
-static int64_t to_step(int64_t micros, const struct type *to, bool round)
+/* Brings the time of day to a step that the column has. It may then be midnight of the next day. */
+static void to_step(struct moment *moment, const struct type *to, bool round)
 {
-    int64_t step = to->kind == TYPE_DATE ? MICROS_A_DAY : 1;
+    int64_t nanos = llabs(moment->micros) * 1000 + moment->nanos;
+    int64_t step = to->kind == TYPE_DATE        ? MICROS_A_DAY * 1000
+                   : to->traits & TRAIT_MINUTES ? 60 * MICROS_A_SECOND * 1000
+                                                : 1;
 
-    for (int64_t places = to->scale; to->kind != TYPE_DATE && places < 6; places++)
+    for (int64_t places = to->scale, fine = step == 1; fine && places < 9; places++)
         step *= 10;
-    return (micros + (round ? (micros < 0 ? -step : step) / 2 : 0)) / step * step;
+    if (to->traits & TRAIT_TICKS)
+        nanos = ((3 * nanos + (round ? 5000000 : 1000000)) / 10000000 * 10 + 1) / 3 * 1000000;
+    else
+        nanos = (nanos + (round ? step / 2 : 0)) / step * step;
+    moment->micros = (moment->micros < 0 ? -nanos : nanos) / 1000;
+    moment->nanos = (int)(nanos % 1000);
 }
 
-static void convert_time(struct value *value, const struct type *to, bool round)
+static void convert_moment(struct value *value, const struct type *to, bool round, struct buffer *out)
 {
-    struct moment moment = {.micros = value->integer};
-
-    if (value->form == VALUE_TIME ||
-        (value->form == VALUE_TEXT && calendar_parse_time(value->bytes, value->size, &moment)))
-        *value = value_number(
-            VALUE_TIME, to_step(moment.micros + (round && moment.rounds_up && to->scale >= 6), to, round));
-}
-
-static void convert_moment(struct value *value, const struct type *to, bool round)
-{
+    bool is_time = to->kind == TYPE_TIME;
     struct moment moment;
     int64_t micros;
 
-    if (value->form == VALUE_TIMESTAMP || value->form == VALUE_INSTANT)
-        moment = calendar_split(value);
-    else if (value->form != VALUE_TEXT || !calendar_parse(value->bytes, value->size, &moment))
+    if (!calendar_read(value, to->kind, &moment) || moment.impossible || (moment.offset && to->kind != TYPE_INSTANT) ||
+        llabs(moment.micros) > INT64_MAX / 4000 || __builtin_mul_overflow(moment.days, MICROS_A_DAY, &micros))
         return;
-    if (moment.impossible || (moment.offset && to->kind != TYPE_INSTANT) ||
-        __builtin_mul_overflow(moment.days, MICROS_A_DAY, &micros))
-        return;
-    moment.micros = to_step(moment.micros + (round && moment.rounds_up && to->scale >= 6), to, round);
-    if (!__builtin_add_overflow(micros, moment.micros - moment.offset * MICROS_A_SECOND, &micros))
-        *value = value_number(moment.zoned ? VALUE_INSTANT : VALUE_TIMESTAMP, micros);
+    to_step(&moment, to, round);
+    if (moment.nanos || (moment.offset && to->traits & TRAIT_OFFSET)) {
+        moment.days += !is_time && moment.micros == MICROS_A_DAY;
+        moment.micros = is_time ? moment.micros : moment.micros % MICROS_A_DAY;
+        calendar_write_exactly(out, &moment, to->kind, to->scale, ' ');
+        *value = value_of_buffer(VALUE_TEXT, out);
+    } else if (!__builtin_add_overflow(micros, moment.micros - moment.offset * MICROS_A_SECOND, &micros)) {
+        *value = value_number(is_time ? VALUE_TIME : moment.zoned ? VALUE_INSTANT : VALUE_TIMESTAMP, micros);
+    }
 }
 
 static void apply_conversions(struct value *value, const struct type *to, unsigned conversions,
@@ -147,14 +155,11 @@ static void apply_conversions(struct value *value, const struct type *to, unsign
             convert_number(value, to, round, out);
         break;
     case TYPE_TIME:
-        if (shorten)
-            convert_time(value, to, round);
-        break;
     case TYPE_DATE:
     case TYPE_TIMESTAMP:
     case TYPE_INSTANT:
         if (shorten)
-            convert_moment(value, to, round);
+            convert_moment(value, to, round, out);
         break;
     default:
         convert_text(value, to, conversions, out);
@@ -176,6 +181,8 @@ bool value_convert(struct value *value, const struct type *from, const struct co
 
     *value = original;
     apply_conversions(value, &to->type, conversions, &converted);
+    if (conversions & CONVERT_EMPTY_TO_NULL && value_has_bytes(value) && !value->size)
+        *value = (struct value){0};
     if (!value_fit(value, from, to, &fitted, err)) {
         *value = (struct value){0};
         return conversions & CONVERT_NULL_IF_INVALID && !to->not_null;

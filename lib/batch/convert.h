@@ -10,6 +10,7 @@ enum conversion {
     CONVERT_STRIP_NUL = 1 << 2,
     CONVERT_TRIM = 1 << 3,
     CONVERT_NULL_IF_INVALID = 1 << 4,
+    CONVERT_EMPTY_TO_NULL = 1 << 5,
 };
 
 /* Adds the conversion of that name to the set. */

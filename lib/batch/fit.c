@@ -1,5 +1,6 @@
 #include "batch/fit.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <strings.h>
@@ -7,6 +8,7 @@
 
 #include "base/text.h"
 #include "batch/calendar.h"
+#include "batch/charset.h"
 #include "batch/number.h"
 
 #define WIDEN "Widen the target column or correct the row, then retry the job."
@@ -208,6 +210,8 @@ static bool fit_float(const struct fit *fit)
         return refuse(fit, WIDEN, "is a 32-bit float, and would round this number");
     if (!check_special(fit, real))
         return false;
+    if (has(fit->to, TRAIT_NORMAL) && real != 0 && fabs(real) < (single ? FLT_MIN : DBL_MIN))
+        return refuse(fit, WIDEN, "cannot hold a number so near to zero");
     if (real < 0 && has(fit->to, TRAIT_UNSIGNED))
         return refuse(fit, WIDEN, "cannot hold a negative number");
     if (has(fit->to, TRAIT_SCALED) && (!read_decimal(fit, &decimal) || !check_scale(fit, &decimal)))
@@ -256,6 +260,8 @@ static bool fit_decimal(const struct fit *fit)
         return refuse(fit, WIDEN, "has no room for %" PRId64 " digits before the point", decimal.point);
     if (!to->size && decimal.written_scale > to->scale)
         return refuse(fit, CORRECT, "holds %" PRId64 " decimal places at most", to->scale);
+    if (to->digits && decimal.count + (has(to, TRAIT_PAIRS) && decimal.point % 2) > to->digits)
+        return refuse(fit, WIDEN, "would round a number of %" PRId64 " significant digits", decimal.count);
     if (decimal.negative && has(to, TRAIT_UNSIGNED))
         return refuse(fit, WIDEN, "cannot hold a negative number");
     store_decimal(fit, &decimal, to->size ? MAX(to->scale, 0) : decimal.written_scale);
@@ -302,9 +308,15 @@ static bool check_trailing_spaces(const struct fit *fit, size_t *characters)
 
     if (!fit->to->size || !(fit->to->traits & (TRAIT_PADS | TRAIT_TRIMS)))
         return true;
+    bool blank = value->size;
+
     /* Between two fixed-width columns, padding is not part of the value. */
     for (; has(fit->from, TRAIT_PADS) && value->size && value->bytes[value->size - 1] == ' '; value->size--)
         --*characters;
+    if (blank && !value->size && has(fit->to, TRAIT_NO_EMPTY)) {
+        value->size = 1;
+        return true;
+    }
     if (value->size && value->bytes[value->size - 1] == ' ' &&
         (has(fit->to, TRAIT_TRIMS) || (int64_t)*characters < fit->to->size))
         return refuse(fit, "Make the target column a VARCHAR, or trim the value in a source query.",
@@ -324,6 +336,13 @@ static bool has_finer_than_micros(const struct value *text)
     return false;
 }
 
+static bool check_not_empty(const struct fit *fit)
+{
+    return fit->value->size || !has(fit->to, TRAIT_NO_EMPTY) ||
+           refuse(fit, "To allow that, give the column the conversion \"empty_to_null\" in \"convert\".",
+                  "would turn an empty value into NULL");
+}
+
 static bool fit_text(const struct fit *fit)
 {
     const struct type *to = fit->to;
@@ -341,17 +360,20 @@ static bool fit_text(const struct fit *fit)
         return refuse(fit, CORRECT, "holds 6 decimal places of a second, and the value has more");
     if (has(to, TRAIT_LOOSE))
         return true;
-    if (to->widest_character && measure.widest > to->widest_character)
+    if (!check_not_empty(fit) || !check_trailing_spaces(fit, &measure.characters))
+        return false;
+    int64_t bytes = measure.widest > 1 ? charset_size(to->charset, value->bytes, value->size) : value->size;
+
+    if (bytes < 0 || (to->widest_character && measure.widest > to->widest_character))
         return refuse(fit, "Give the target column a character set that covers all of Unicode.",
                       "has a character set that lacks one of the value's characters");
-    if (!check_trailing_spaces(fit, &measure.characters))
-        return false;
+    for (size_t i = 0; measure.widest == 4 && has(to, TRAIT_UTF16) && i < value->size; i++)
+        measure.characters += (unsigned char)value->bytes[i] >= 0xF0;
     if (to->size && (int64_t)measure.characters > to->size)
-        return refuse(fit, WIDEN, "holds %" PRId64 " characters, and the value has %zu", to->size,
-                      measure.characters);
-    if (to->max_bytes && value->size > to->max_bytes)
-        return refuse(fit, WIDEN, "holds %" PRId64 " bytes, and the value has %" PRIu32, to->max_bytes,
-                      value->size);
+        return refuse(fit, WIDEN, "holds %" PRId64 " %s, and the value has %zu", to->size,
+                      has(to, TRAIT_UTF16) ? "UTF-16 units" : "characters", measure.characters);
+    if (to->max_bytes && bytes > to->max_bytes)
+        return refuse(fit, WIDEN, "holds %" PRId64 " bytes, and the value has %" PRId64, to->max_bytes, bytes);
     return !to->members.count || check_members(fit);
 }
 
@@ -376,7 +398,7 @@ static bool fit_binary(const struct fit *fit)
         uuid_decode(fit->scratch, value->bytes, value->size))
         *value = value_of_buffer(VALUE_BYTES, fit->scratch);
     value->form = VALUE_BYTES;
-    return check_length(fit, "bytes");
+    return check_not_empty(fit) && check_length(fit, "bytes");
 }
 
 static bool fit_uuid(const struct fit *fit)
@@ -426,37 +448,43 @@ static bool check_fraction(const struct fit *fit, const struct moment *moment)
 {
     static const int64_t steps[] = {1000000, 100000, 10000, 1000, 100, 10, 1};
 
-    if (moment->finer_than_micros || (fit->to->scale < 6 && moment->micros % steps[fit->to->scale]))
-        return refuse(fit, WIDEN, "holds %" PRId64 " decimal places of a second, and the value has more",
-                      fit->to->scale);
+    int64_t scale = fit->to->scale;
+
+    if (moment->finer_than_nanos || (scale < 6 && moment->micros % steps[scale]) ||
+        (scale < 9 && moment->nanos % (scale <= 6 ? 1000 : steps[scale - 3])))
+        return refuse(fit, WIDEN, "holds %" PRId64 " decimal places of a second, and the value has more", scale);
+    if (has(fit->to, TRAIT_MINUTES) && moment->micros % (60 * MICROS_A_SECOND))
+        return refuse(fit, WIDEN, "holds only whole minutes");
+    if (has(fit->to, TRAIT_TICKS) && !strchr("037", (int)('0' + moment->micros / 1000 % 10)))
+        return refuse(fit, WIDEN, "would round the value to milliseconds that end in 0, 3 or 7");
     return true;
 }
 
 static bool fit_time(const struct fit *fit)
 {
     struct value *value = fit->value;
-    struct moment moment = {.micros = value->integer};
+    struct moment moment;
 
-    if (value->form != VALUE_TIME &&
-        (value->form != VALUE_TEXT || !calendar_parse_time(value->bytes, value->size, &moment)))
+    if (!calendar_read(value, TYPE_TIME, &moment))
         return refuse(fit, CORRECT, "takes only times, such as 23:59:59");
     if (moment.micros < fit->to->min || moment.micros > fit->to->max)
         return refuse(fit, WIDEN, "has no room for this time");
-    *value = value_number(VALUE_TIME, moment.micros);
+    if (!moment.nanos)
+        *value = value_number(VALUE_TIME, moment.micros);
     return check_fraction(fit, &moment);
 }
 
 static bool read_moment(const struct fit *fit, struct moment *moment)
 {
-    const struct value *value = fit->value;
-
-    if (value->form == VALUE_DATE || value->form == VALUE_TIMESTAMP || value->form == VALUE_INSTANT)
-        *moment = calendar_split(value);
-    else if (value->form != VALUE_TEXT || !calendar_parse(value->bytes, value->size, moment))
+    if (!calendar_read(fit->value, fit->to->kind, moment))
         return refuse(fit, CORRECT,
                       "takes only dates and times in ISO 8601 form, such as 2027-01-31 23:59:59");
     if (moment->impossible && (!has(fit->to, TRAIT_ZERO_DATES) || moment->zoned))
         return refuse(fit, CORRECT, "cannot hold a date that is not on the calendar");
+    if (has(fit->to, TRAIT_JULIAN) && moment->days > calendar_days(1582, 10, 4) && moment->days < calendar_days(1582, 10, 15))
+        return refuse(fit, CORRECT, "has a calendar that goes from 1582-10-04 to 1582-10-15");
+    if (moment->offset % 60 && (moment->nanos || has(fit->to, TRAIT_OFFSET)))
+        return refuse(fit, CORRECT, "takes only offsets of whole minutes");
     if (moment->offset && fit->to->kind != TYPE_INSTANT)
         return refuse(fit, "Give the target column a time zone, or convert the value in a source query.",
                       "has no time zone, and would lose the value's offset");
@@ -478,6 +506,8 @@ static bool fit_moment(const struct fit *fit)
                            : moment.zoned && has(to, TRAIT_LOOSE) ? VALUE_INSTANT
                                                                   : VALUE_TIMESTAMP;
 
+    const struct value written = *fit->value;
+
     *fit->value = value_number(form, moment.days);
     if (calendar_infinite(moment.days))
         return has(to, TRAIT_INFINITY) || refuse(fit, CORRECT, "cannot hold an infinity");
@@ -486,7 +516,9 @@ static bool fit_moment(const struct fit *fit)
 
     if (day < to->min || day > to->max)
         return refuse(fit, WIDEN, "has no room for this date");
-    if (form != VALUE_DATE)
+    if (moment.nanos || (moment.offset && has(to, TRAIT_OFFSET)))
+        *fit->value = written;
+    else if (form != VALUE_DATE)
         fit->value->integer = moment.days * MICROS_A_DAY + moment.micros;
     return true;
 }

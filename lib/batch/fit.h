@@ -11,6 +11,7 @@
  *   float                   VALUE_REAL
  *   binary                  VALUE_BYTES
  *   date, time, timestamp   the form of that name; an instant is a VALUE_TIMESTAMP in UTC
+ *                           (text, if it is finer than microseconds or has an offset that the column keeps)
  *   anything else           VALUE_TEXT
  *
  * A loose column may be given any form. Where the value had to be rewritten, it now lives in `scratch`.

@@ -23,6 +23,11 @@ struct type type_integer(int bits, bool is_unsigned)
                          .max = max};
 }
 
+enum value_form type_carrier(const struct type *type)
+{
+    return type->kind == TYPE_FLOAT ? VALUE_REAL : type->kind == TYPE_BINARY ? VALUE_BYTES : VALUE_TEXT;
+}
+
 const struct column *table_find(const struct table *table, const char *name)
 {
     const struct column *similar = NULL;

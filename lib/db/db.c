@@ -41,6 +41,7 @@ bool db_run(struct db *db, struct statement *statement, struct error *err)
     bool succeeded = db->driver->run(db, statement, err);
 
     link_leave(db->link);
+    db->shaken |= !succeeded;
     return succeeded;
 }
 
@@ -95,11 +96,32 @@ bool db_select(struct db *db, struct arena *arena, const char *sql, struct param
     return db_collect(db, arena, &(struct statement){.sql = sql, .params = params}, rows, err);
 }
 
+bool db_begin(struct db *db, const char *sql, struct error *err)
+{
+    db->in_transaction = true;
+    db->shaken = false;
+    return (!db->manners.driver_transactions || db_run(db, &(struct statement){.call = CALL_BEGIN}, err)) &&
+           (!sql || db_execute(db, sql, NO_PARAMS, err));
+}
+
+static bool end_transaction(struct db *db, enum call call, const char *sql, struct error *err)
+{
+    db->in_transaction = false;
+    db->in_transaction = !db->manners.lacks_transactions && !db_run(
+        db, &(struct statement){.sql = sql, .call = db->manners.driver_transactions ? call : CALL_NONE}, err);
+    return !db->in_transaction;
+}
+
+bool db_commit(struct db *db, struct error *err)
+{
+    return end_transaction(db, CALL_COMMIT, db->manners.commit ? db->manners.commit : "COMMIT", err);
+}
+
 void db_rollback(struct db *db)
 {
     struct error err;
 
-    if (!db_execute(db, "ROLLBACK", NO_PARAMS, &err))
+    if (!end_transaction(db, CALL_ROLLBACK, db->manners.rollback ? db->manners.rollback : "ROLLBACK", &err))
         link_cut(db->link);
 }
 

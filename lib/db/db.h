@@ -1,6 +1,6 @@
 /*
- * One interface to a database, with ODBC or libpq behind it. Connections are in autocommit mode:
- * a transaction is begun and ended in SQL. After any failure, roll back before doing anything else.
+ * One interface to a database, with ODBC or libpq behind it. Connections are in autocommit mode outside
+ * db_begin() and db_commit(). After any failure, roll back before doing anything else.
  */
 #pragma once
 
@@ -26,17 +26,45 @@ struct description {
         const char *type_name; /* ODBC only */
         int64_t size, scale;   /* ODBC only */
         bool is_unsigned;      /* ODBC only */
+        bool not_null;         /* ODBC only */
+        int sql_type;          /* ODBC only */
         int modifier;          /* libpq only, else -1 */
     } * columns;
 };
 
+/* What ODBC does through functions, rather than SQL. */
+enum call {
+    CALL_NONE,
+    CALL_BEGIN,
+    CALL_COMMIT,
+    CALL_ROLLBACK,
+    /* The catalogue. Each but the last takes the parameters (schema, table). */
+    CALL_TABLES,
+    CALL_PRIMARY_KEY,
+    CALL_REFERENCES,
+    CALL_TYPES,
+};
+
+/* How ODBC sends one parameter, in each of a statement's sets. */
+struct slot {
+    enum value_form form; /* of every value that is not NULL */
+    bool national;        /* text for a column in UTF-16 */
+    bool is_long;         /* for a large object */
+    int sql_type;         /* if the driver is to convert the text: to what, */
+    int64_t size, scale;  /* and how large that is */
+};
+
 struct statement {
     const char *sql;
+    enum call call; /* instead of SQL */
     struct params params; /* NULL, integers, reals, text and bytes */
     bool verbatim;        /* holds a user's SQL, with the driver's own placeholders instead of "?" */
     bool counted;         /* its rows are only counted, in `affected`; it must not be a COPY */
     bool script;          /* several of our own statements, with no parameters */
     bool repeated;        /* worth keeping prepared */
+    /* ODBC only: `params` is this many rows, and the statement runs for each and must change a row each time. */
+    size_t sets;
+    const struct slot *slots;
 
     struct row_sink sink;
     /* ODBC fetches each column as text, unless this asks for an integer, a real or bytes. */
@@ -60,6 +88,29 @@ enum access {
     ACCESS_WRITE,
 };
 
+/* How an engine and its ODBC drivers must be handled. All zeros suits libpq, and drivers that speak UTF-8. */
+struct manners {
+    bool wide;            /* text crosses as UTF-16 */
+    bool national;        /* text parameters are declared so too, or the server narrows them */
+    bool max_types;       /* a parameter is declared with 8,000 bytes, or with no limit */
+    bool no_bigint;       /* integers cross as text */
+    bool fetches_unbound; /* a column that is bound cannot be fetched again */
+    bool hides_errors;    /* behind SQL_SUCCESS_WITH_INFO and SQL_NO_DATA */
+    bool counts_triggers; /* their counts come before the statement's own */
+    bool driver_transactions; /* no SQL begins one: autocommit is turned off instead */
+    bool lacks_transactions;
+    const char *commit, *rollback; /* if not just those words */
+    /* Where an error can end a transaction, and what follows would commit by itself: SQL that fails then. */
+    const char *guard;
+};
+
+/* What becomes of a name that is not in quotes. */
+enum folding {
+    FOLDS_NOTHING,
+    FOLDS_TO_LOWER,
+    FOLDS_TO_UPPER,
+};
+
 struct db;
 
 struct driver {
@@ -72,10 +123,15 @@ struct db {
     struct link *link;
     enum access access;
     char product[64]; /* the server's name for itself */
+    bool in_transaction;
+    bool shaken; /* a statement has failed in it */
 
     /* Set by whoever recognises the product. */
     const struct dialect *dialect;
     enum error_code (*classify)(const char *sqlstate, long native, const char *message);
+    struct manners manners;
+    char quote; /* that opens a name */
+    enum folding folding;
     int flavour;
     char tag[64];     /* where the dialect may have to set it again */
     char ledger[640]; /* its full name in SQL, once that has been asked for */
@@ -117,6 +173,9 @@ bool db_select(struct db *db, struct arena *arena, const char *sql, struct param
 bool db_collect(struct db *db, struct arena *arena, struct statement *statement, struct rows *rows,
                 struct error *err);
 
+/* `sql` is the dialect's, and may be NULL. Even if this fails, db_rollback() must follow. */
+bool db_begin(struct db *db, const char *sql, struct error *err);
+bool db_commit(struct db *db, struct error *err);
 /* If it cannot roll back, it cuts the link, which has the same effect. */
 void db_rollback(struct db *db);
 

@@ -41,41 +41,92 @@ const char *odbc_driver_library(const char *address, struct arena *arena)
     return arena_text(arena, *library ? library : driver);
 }
 
+struct diagnostic {
+    char state[6];
+    SQLINTEGER native;
+    char text[1024];
+};
+
+static bool read_diagnostic(SQLSMALLINT type, SQLHANDLE handle, int record, struct diagnostic *diagnostic)
+{
+    return record < INT16_MAX &&
+           SQL_SUCCEEDED(SQLGetDiagRec(type, handle, (SQLSMALLINT)record, (SQLCHAR *)diagnostic->state,
+                                       &diagnostic->native, (SQLCHAR *)diagnostic->text,
+                                       sizeof(diagnostic->text), &(SQLSMALLINT){0}));
+}
+
+/* Warnings may come before the error, and a lost link may be reported as one. */
+static int gravity(const struct db *db, const struct diagnostic *diagnostic)
+{
+    if (db->classify && db->classify(diagnostic->state, diagnostic->native, diagnostic->text) == ERROR_LINK)
+        return 2;
+    return !text_starts(diagnostic->state, "01") && !text_starts(diagnostic->state, "00");
+}
+
 bool odbc_fail(struct odbc *odbc, SQLSMALLINT type, SQLHANDLE handle, struct error *err)
 {
     AUTO(buffer_free) struct buffer message = {0};
-    char first_state[6] = "";
-    SQLINTEGER first_native = 0;
+    struct diagnostic worst = {0};
+    struct diagnostic each;
 
-    for (SQLSMALLINT record = 1; record <= 8; record++) {
-        char state[6];
-        char text[1024];
-        SQLINTEGER native;
-
-        if (!SQL_SUCCEEDED(SQLGetDiagRec(type, handle, record, (SQLCHAR *)state, &native, (SQLCHAR *)text,
-                                         sizeof(text), &(SQLSMALLINT){0})))
-            break;
-        /* Warnings may come before the error. */
-        if (!*first_state || text_starts(first_state, "01")) {
-            text_copy(first_state, sizeof(first_state), state);
-            first_native = native;
-        }
-        const char *words = text;
+    for (int record = 1; read_diagnostic(type, handle, record, &each); record++) {
+        bool worse = record == 1 || gravity(&odbc->db, &each) > gravity(&odbc->db, &worst);
+        const char *words = each.text;
 
         while (*words == '[' && strchr(words, ']'))
             words = strchr(words, ']') + 1;
-        buffer_printf(&message, "%s%s", separator(message.size, "; "), words);
+        if (worse) {
+            message.size = gravity(&odbc->db, &worst) ? message.size : 0;
+            worst = each;
+        }
+        if (worse || record <= 8)
+            buffer_printf(&message, "%s%s", separator(message.size, "; "), words);
     }
-    db_put_error(&odbc->db, first_state, first_native,
-                 message.size ? message.data : "the driver gave no reason", err);
+    db_put_error(&odbc->db, worst.state, worst.native, message.size ? message.data : "the driver gave no reason",
+                 err);
     return false;
+}
+
+bool odbc_check(struct run *run, SQLRETURN outcome)
+{
+    bool hidden = run->manners->hides_errors && (outcome == SQL_SUCCESS_WITH_INFO || outcome == SQL_NO_DATA);
+    bool failed = !SQL_SUCCEEDED(outcome) && !hidden;
+    struct diagnostic each;
+
+    for (int record = 1; hidden && !failed && read_diagnostic(SQL_HANDLE_STMT, run->handle, record, &each); record++)
+        failed = gravity(&run->odbc->db, &each) && !text_starts(each.state, "02");
+    return !failed || odbc_fail(run->odbc, SQL_HANDLE_STMT, run->handle, run->err);
+}
+
+/* Turning autocommit on commits, so it waits until the transaction is known to be over. */
+bool odbc_transact(struct odbc *odbc, enum call call, struct error *err)
+{
+    struct error ignored;
+
+    odbc_forget_prepared(odbc);
+    if (call == CALL_BEGIN)
+        return (odbc->manual_commit = odbc_set_attribute(&odbc->db, SQL_ATTR_AUTOCOMMIT, SQL_AUTOCOMMIT_OFF, err));
+    if (!odbc->manual_commit)
+        return true;
+    SQLRETURN outcome = SQLEndTran(SQL_HANDLE_DBC, odbc->connection, call == CALL_COMMIT ? SQL_COMMIT : SQL_ROLLBACK);
+
+    /* A commit with a remark is not taken at its word: the ledger will tell. */
+    if (call == CALL_COMMIT ? outcome != SQL_SUCCESS : !SQL_SUCCEEDED(outcome))
+        return odbc_fail(odbc, SQL_HANDLE_DBC, odbc->connection, err);
+    odbc->manual_commit = false;
+    if (!odbc_set_attribute(&odbc->db, SQL_ATTR_AUTOCOMMIT, SQL_AUTOCOMMIT_ON, &ignored))
+        link_cut(odbc->db.link);
+    return true;
 }
 
 static void odbc_close(struct db *db)
 {
     struct odbc *odbc = (struct odbc *)db;
+    struct error ignored;
 
-    odbc_forget_prepared(odbc);
+    /* Some servers commit when a client logs off. */
+    if (!odbc_transact(odbc, CALL_ROLLBACK, &ignored))
+        link_cut(db->link);
     if (odbc->connection) {
         SQLDisconnect(odbc->connection);
         SQLFreeHandle(SQL_HANDLE_DBC, odbc->connection);
@@ -99,9 +150,13 @@ static bool log_in(struct odbc *odbc, const struct login *login, struct error *e
     SQLSetConnectAttr(odbc->connection, SQL_ATTR_LOGIN_TIMEOUT,
                       as_attribute((SQLULEN)login_timeout_seconds(login)), 0);
     buffer_add_text(&address, login->address);
+    /* Not every driver knows braces, so they are used only where they must be. */
     if (login->password) {
         buffer_add_text(&address, ";PWD=");
-        buffer_add_quoted(&address, '{', login->password, '}');
+        if (*login->password && !strpbrk(login->password, ";{}= \t"))
+            buffer_add_text(&address, login->password);
+        else
+            buffer_add_quoted(&address, '{', login->password, '}');
     }
     SQLRETURN outcome = SQLDriverConnect(odbc->connection, NULL, (SQLCHAR *)buffer_text(&address), SQL_NTS,
                                          NULL, 0, NULL, SQL_DRIVER_NOPROMPT);

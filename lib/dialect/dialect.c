@@ -10,6 +10,9 @@ static const struct dialect *const dialects[] = {
     &postgresql_dialect,
     &mariadb_dialect,
     &sqlite_dialect,
+    &sqlserver_dialect,
+    &oracle_dialect,
+    &generic_dialect,
 };
 
 static bool find_dialect(const char *product, const struct dialect **found, struct error *err)
@@ -28,13 +31,29 @@ static bool find_dialect(const char *product, const struct dialect **found, stru
     return error_hint(err, "The dialects are %s.", buffer_text(&names));
 }
 
+enum error_code dialect_class_of(const struct native_class *classes, size_t count, long native)
+{
+    for (size_t i = 0; native && i < count; i++)
+        for (size_t j = 0; j < COUNT(classes[i].numbers); j++)
+            if (classes[i].numbers[j] == native)
+                return classes[i].code;
+    return ERROR_NONE;
+}
+
 bool dialect_check_config(const struct config *config, struct error *err)
 {
     for (const struct connection_config *each = config->connections; each; each = each->next) {
         const struct dialect *dialect;
 
-        if (each->dialect && !find_dialect(each->dialect, &dialect, err))
-            return error_wrap(err, "%s:%d: connection \"%s\"", config->path, each->line, each->name);
+        if (!each->dialect)
+            continue;
+        if (find_dialect(each->dialect, &dialect, err)) {
+            if (each->odbc || dialect == &postgresql_dialect)
+                continue;
+            error_put(err, ERROR_CONFIG, "the dialect \"%s\" does not go with \"postgresql\"", dialect->name);
+            error_put_hint(err, "Remove \"dialect\", or connect with \"odbc\".");
+        }
+        return error_wrap(err, "%s:%d: connection \"%s\"", config->path, each->line, each->name);
     }
     return true;
 }
@@ -49,10 +68,13 @@ static const char *with_driver_options(const char *address, enum access access, 
     while (size && address[size - 1] == ';')
         size--;
     for (size_t i = 0; i < COUNT(dialects); i++)
-        if (strstr(library, dialects[i]->driver_library)) {
-            const char *extra = access == ACCESS_READ ? dialects[i]->driver_source_options : NULL;
-            const char *options =
-                arena_printf(arena, "%s%s", extra ? extra : "", dialects[i]->driver_options);
+        for (size_t j = 0; j < COUNT(dialects[i]->drivers); j++) {
+            const struct driver_options *driver = &dialects[i]->drivers[j];
+
+            if (!driver->library || !strstr(library, driver->library))
+                continue;
+            const char *extra = access == ACCESS_READ ? driver->for_sources : NULL;
+            const char *options = arena_printf(arena, "%s%s", extra ? extra : "", driver->always);
 
             return arena_printf(arena, "%s;%.*s;%s", options, size, address, options);
         }
@@ -88,9 +110,14 @@ static bool open_session(const struct connection_config *connection, struct logi
                            : connection->odbc ? odbc_attribute(connection->odbc, "PWD", &arena)
                                               : NULL);
     login->address = login->password = NULL;
-    if (!opened ||
-        !find_dialect(connection->dialect ? connection->dialect : (*db)->product, &(*db)->dialect, err))
+    if (!opened)
         return false;
+    if (!find_dialect(connection->dialect ? connection->dialect : (*db)->product, &(*db)->dialect, err))
+        (*db)->dialect = &generic_dialect;
+    *err = (struct error){0};
+    (*db)->manners = (*db)->dialect->manners;
+    (*db)->quote = (*db)->dialect->quote;
+    (*db)->folding = (*db)->dialect->folding;
     (*db)->access = login->access;
     (*db)->classify = (*db)->dialect->classify;
     (*db)->timeout_ms = login->timeout_ms;

@@ -57,17 +57,38 @@ struct finding {
     const char *text;
 };
 
+/* Settings for the ODBC driver whose file name contains `library`. */
+struct driver_options {
+    const char *library;
+    const char *always;
+    const char *for_sources;
+};
+
+/* How a SELECT asks for only its first rows. */
+enum limit_form {
+    LIMIT_AFTER, /* LIMIT n */
+    LIMIT_TOP,
+    LIMIT_FETCH,
+    LIMIT_UNKNOWN,
+};
+
+/* SQL for the one savepoint. */
+struct savepoint {
+    const char *set, *undo;
+    const char *release; /* may be NULL */
+};
+
+/* Where a member is left at zero, the engine does as most do. */
 struct dialect {
     const char *name;
     const char *products[3]; /* what the server may call itself, and other names for `dialect =` */
 
-    /* Settings for the ODBC driver whose file name contains `driver_library`. */
-    const char *driver_library;
-    const char *driver_options;
-    const char *driver_source_options;
+    struct driver_options drivers[2];
+    struct manners manners;
+    bool needs_proof; /* it is a target only where the deep check has passed */
 
     char quote;
-    bool folds_to_lower;           /* unquoted names */
+    enum folding folding;
     size_t name_limit;             /* in bytes; 0 for none */
     const char *row_limit_setting; /* what sets a connection's `row_limit` */
     /* Runs in our own process and has one writer at a time: there is no server to ask, and no link to keep.
@@ -77,14 +98,25 @@ struct dialect {
     bool procedures_commit; /* even when they are called inside a transaction */
     bool checks_each_row;   /* against foreign keys, rather than each statement */
 
-    const char *begin_write;
+    bool holds_by_writing;  /* nothing else keeps a table from being altered */
+    bool keeps_keys;        /* an update cannot set the columns that it matches by */
+    bool lacks_if_exists;   /* in CREATE TABLE and DROP TABLE */
+    bool mod_function;      /* mod(a, b) in place of a % b */
+    enum limit_form limit_form;
+
+    const char *begin_write;    /* for db_begin() */
     const char *begin_snapshot; /* read-only, where the engine can be told so */
-    const char *insert_option;  /* after the column list */
-    const char *table_options;  /* after CREATE TABLE's columns */
-    const char *create_stage;   /* the verb */
-    const char *stage_row_type;
+    struct savepoint savepoint;
+    const char *insert_option; /* after the column list */
+    const char *table_options; /* after CREATE TABLE's columns */
+    const char *drop_option;   /* after DROP TABLE's name */
+    /* Where readers wait for writers: what follows a table's name to read it at once, committed or not. */
+    const char *peek_option;
+    const char *clock_type;   /* for CURRENT_TIMESTAMP, if that is not an instant */
+    const char *create_stage; /* the verb */
+    const char *stage_row_type; /* NULL for a 64-bit primary key */
     int stage_row_wire;
-    bool stage_row_indexed;
+    /* These two are NULL where the ODBC driver is asked instead; see dialect/tables.h. */
     const char *list_tables; /* names LIKE ?, in the default schema */
     /* For each column of each foreign key to table (?, ?), in order: see enum reference_field. */
     const char *list_references;
@@ -122,7 +154,10 @@ struct dialect {
     bool (*end_tagged)(struct db *db, const char *tag, struct error *err);
     bool (*check_durability)(struct db *db, struct arena *arena, struct finding *finding, struct error *err);
 
-    /* Leaves the width at 0 if there is no such table. */
+    /* Fails if `begin_snapshot` would not give one. May be NULL. */
+    bool (*check_snapshot)(struct db *db, struct error *err);
+
+/* Leaves the width at 0 if there is no such table. */
     bool (*describe_table)(struct db *db, struct arena *arena, const struct table_name *name,
                            struct table *table, struct error *err);
     bool (*describe_query)(struct db *db, struct arena *arena, const char *query, struct params params,
@@ -133,14 +168,19 @@ struct dialect {
     /* The type that a new target's column gets, to hold a source's. */
     bool (*column_type)(struct db *db, struct arena *arena, const struct column *source,
                         struct table_budget *budget, const char **type, struct error *err);
-    /* Keeps others from altering the table until the transaction ends. NULL if beginning one does. */
+    /* Keeps others from altering the table until the transaction ends. May be NULL. */
     const char *(*hold_table)(struct arena *arena, const char *table);
     bool (*open_loader)(struct db *db, const char *table, const char *on_conflict,
                         const struct column_list *columns, struct loader **loader, struct error *err);
     /* SQL to index a stage by the key. NULL if the engine joins in linear time without. */
     const char *(*index_stage)(struct db *db, struct arena *arena, const char *stage,
                                const struct column_list *key);
-    /* Writes only rows that differ. */
+    /* SQL to index a stage by its rows' numbers. NULL if they are its primary key. */
+    const char *(*index_stage_rows)(struct arena *arena, const char *stage);
+    /* Lets INSERT give values to an identity among the columns, or with `admit` off ends that. May be NULL. */
+    bool (*admit_identity)(struct db *db, const char *table, const struct column_list *columns, bool admit,
+                           struct error *err);
+/* Writes only rows that differ. */
     void (*add_update)(struct db *db, struct buffer *sql, const struct update *update);
     /* NULL if the engine does it unasked. */
     bool (*advance_sequence)(struct db *db, const char *table, const struct column *column,
@@ -151,7 +191,16 @@ struct dialect {
                                       const struct error *failure);
 };
 
-extern const struct dialect postgresql_dialect, mariadb_dialect, sqlite_dialect;
+extern const struct dialect postgresql_dialect, mariadb_dialect, sqlite_dialect, sqlserver_dialect, oracle_dialect, generic_dialect;
+
+/* A server's own error numbers that fall in one class. */
+struct native_class {
+    enum error_code code;
+    long numbers[32];
+};
+
+/* ERROR_NONE if the number is in none. */
+enum error_code dialect_class_of(const struct native_class *classes, size_t count, long native);
 
 /* Checks each `dialect =` in a configuration. */
 bool dialect_check_config(const struct config *config, struct error *err);

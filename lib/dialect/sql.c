@@ -1,5 +1,7 @@
 #include "dialect/sql.h"
 
+#include <ctype.h>
+#include <inttypes.h>
 #include <sys/param.h>
 
 #define PAGE_BYTES ((int64_t)(4 * MIB))
@@ -8,7 +10,7 @@
 
 void sql_add_name(const struct db *db, struct buffer *sql, const char *name)
 {
-    buffer_add_quoted(sql, db->dialect->quote, name, db->dialect->quote);
+    buffer_add_quoted(sql, db->quote, name, (char)(db->quote == '[' ? ']' : db->quote));
 }
 
 const char *sql_name(const struct db *db, struct arena *arena, const char *name)
@@ -24,6 +26,76 @@ const char *sql_table(const struct db *db, struct arena *arena, const struct tab
     const char *table = sql_name(db, arena, name->table);
 
     return name->schema ? arena_printf(arena, "%s.%s", sql_name(db, arena, name->schema), table) : table;
+}
+
+const char *sql_folded(const struct db *db, struct arena *arena, const char *name)
+{
+    char *folded = arena_text(arena, name);
+
+    for (char *at = folded; db->folding && *at; at++)
+        *at = (char)(db->folding == FOLDS_TO_UPPER ? toupper : tolower)((unsigned char)*at);
+    return folded;
+}
+
+bool sql_type(struct db *db, struct arena *arena, struct type type, const char **name, struct error *err)
+{
+    const struct column column = {.name = "", .declared = "", .collation = "", .type = type};
+
+    return db->dialect->column_type(db, arena, &column, &(struct table_budget){0}, name, err);
+}
+
+const char *sql_remainder(const struct db *db, struct arena *arena, const char *dividend, int64_t divisor)
+{
+    return arena_printf(arena, db->dialect->mod_function ? "mod(%s, %" PRId64 ")" : "%s %% %" PRId64, dividend, divisor);
+}
+
+bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const char *rest, struct rows *rows,
+                      struct error *err)
+{
+    enum limit_form form = db->dialect->limit_form;
+    const char *sql = form == LIMIT_AFTER ? arena_printf(arena, "SELECT %s LIMIT %" PRId64, rest, limit)
+                      : form == LIMIT_TOP ? arena_printf(arena, "SELECT TOP (%" PRId64 ") %s", limit, rest)
+                      : form == LIMIT_FETCH
+                          ? arena_printf(arena, "SELECT %s FETCH FIRST %" PRId64 " ROWS ONLY", rest, limit)
+                          : arena_printf(arena, "SELECT %s", rest);
+
+    return db_collect(db, arena, &(struct statement){.sql = sql, .first_rows_only = form == LIMIT_UNKNOWN && limit == 1},
+                      rows, err);
+}
+
+const char *sql_index_stage(struct db *db, struct arena *arena, const char *stage, const struct column_list *key)
+{
+    return arena_printf(arena, "CREATE INDEX %s ON %s (%s)",
+                        sql_name(db, arena, arena_printf(arena, "%s_key", stage)), sql_name(db, arena, stage),
+                        sql_each(db, arena, key, "@", ", "));
+}
+
+const char *sql_lock_for_rows(struct arena *arena, const char *table)
+{
+    return arena_printf(arena, "LOCK TABLE %s IN ROW EXCLUSIVE MODE", table);
+}
+
+static const struct savepoint *savepoint_of(const struct db *db)
+{
+    static const struct savepoint usual = {"SAVEPOINT waybill_rows", "ROLLBACK TO SAVEPOINT waybill_rows",
+                                           "RELEASE SAVEPOINT waybill_rows"};
+
+    return db->dialect->savepoint.set ? &db->dialect->savepoint : &usual;
+}
+
+bool savepoint_set(struct db *db, struct error *err)
+{
+    return db_execute(db, savepoint_of(db)->set, NO_PARAMS, err);
+}
+
+bool savepoint_release(struct db *db, struct error *err)
+{
+    return !savepoint_of(db)->release || db_execute(db, savepoint_of(db)->release, NO_PARAMS, err);
+}
+
+bool savepoint_undo(struct db *db, struct error *err)
+{
+    return db_execute(db, savepoint_of(db)->undo, NO_PARAMS, err) && savepoint_release(db, err);
 }
 
 void sql_add_each(const struct db *db, struct buffer *sql, const struct column_list *columns,
@@ -88,6 +160,21 @@ void sql_add_source(const struct db *db, struct buffer *sql, const struct select
         buffer_printf(sql, " WHERE (\n%s\n)", selection->where);
 }
 
+struct loader *sql_array_loader(struct db *db, const char *table, const struct column_list *columns,
+                                void (*send_as)(struct array_column *, struct arena *), size_t most_rows, char between)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct array_column *sent = ARENA_NEW(&arena, struct array_column, columns->count);
+
+    for (size_t i = 0; i < columns->count; i++) {
+        const struct column *column = columns->items[i];
+
+        sent[i] = (struct array_column){column, sql_name(db, &arena, column->name), "?", {.form = type_carrier(&column->type)}};
+        send_as(&sent[i], &arena);
+    }
+    return array_loader(db, table, sent, columns->count, most_rows, between);
+}
+
 bool sql_refuse_several(struct error *err)
 {
     error_put(err, ERROR_STATEMENT, "the SQL has a semicolon that may start a second statement");
@@ -99,10 +186,12 @@ bool sql_refuse_several(struct error *err)
 bool sql_describe(struct db *db, struct arena *arena, const char *query, struct params params,
                   struct description *description, struct error *err)
 {
+    const char *no_rows = db->dialect->limit_form == LIMIT_AFTER ? "LIMIT 0" : "WHERE 1 = 0";
+
     *description = (struct description){.arena = arena};
     return db_run(db,
                   &(struct statement){
-                      .sql = arena_printf(arena, "SELECT * FROM (\n%s\n) waybill_source LIMIT 0", query),
+                      .sql = arena_printf(arena, "SELECT * FROM (\n%s\n) waybill_source %s", query, no_rows),
                       .params = params,
                       .verbatim = true,
                       .description = description},

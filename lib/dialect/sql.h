@@ -1,11 +1,30 @@
-/* Pieces of SQL that every engine writes alike. Names are always quoted. */
+/* Pieces of SQL that all engines write alike, or nearly. Names are always quoted. */
 #pragma once
 
+#include "db/array.h"
 #include "dialect/dialect.h"
 
 void sql_add_name(const struct db *db, struct buffer *sql, const char *name);
 const char *sql_name(const struct db *db, struct arena *arena, const char *name);
 const char *sql_table(const struct db *db, struct arena *arena, const struct table_name *name);
+/* What the engine makes of a plain name that has no quotes. */
+const char *sql_folded(const struct db *db, struct arena *arena, const char *name);
+/* The engine's type for a column of ours. */
+bool sql_type(struct db *db, struct arena *arena, struct type type, const char **name, struct error *err);
+const char *sql_remainder(const struct db *db, struct arena *arena, const char *dividend, int64_t divisor);
+/* Runs "SELECT `rest`" for its first rows. Where the engine cannot be told, a limit above 1 gives them all. */
+bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const char *rest, struct rows *rows,
+                      struct error *err);
+/* An `index_stage` in standard SQL. */
+const char *sql_index_stage(struct db *db, struct arena *arena, const char *stage, const struct column_list *key);
+/* A `hold_table` for engines that have this lock. */
+const char *sql_lock_for_rows(struct arena *arena, const char *table);
+
+bool savepoint_set(struct db *db, struct error *err);
+bool savepoint_release(struct db *db, struct error *err);
+/* Goes back to the savepoint, and drops it. */
+bool savepoint_undo(struct db *db, struct error *err);
+
 /* Adds the pattern once for each column, with its name for each "@", and `between` in between. */
 void sql_add_each(const struct db *db, struct buffer *sql, const struct column_list *columns,
                   const char *pattern, const char *between);
@@ -19,6 +38,9 @@ const char *sql_staged_match(const struct db *db, struct arena *arena, const str
                              const char *target);
 /* Adds " FROM ..." and any WHERE. Users' SQL stands on lines of its own, as it may end in a comment. */
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection);
+/* Opens an array_loader(). `send_as` may change how each column goes, which is at first as "?". */
+struct loader *sql_array_loader(struct db *db, const char *table, const struct column_list *columns,
+                                void (*send_as)(struct array_column *, struct arena *), size_t most_rows, char between);
 /* For a user's text that holds more than one statement. Always false. */
 bool sql_refuse_several(struct error *err);
 /* Runs a user's query for no rows, to learn its columns. */

@@ -19,6 +19,8 @@ bool apply_close(struct transfer *transfer, const struct tally *tally, struct er
     const struct column_list *columns = &transfer->plan.columns;
     int64_t rows = manifest.rows - transfer->rejected;
 
+    if (db->dialect->holds_by_writing && !plan_hold_target(db, &transfer->plan, err))
+        return false;
     for (size_t i = 0; rows && i < columns->count; i++)
         if (columns->items[i]->sequence &&
             !db->dialect->advance_sequence(db, transfer->plan.target_sql, columns->items[i], err))

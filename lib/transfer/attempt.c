@@ -1,5 +1,6 @@
 /* The protocol from end to end, and the verdict on an attempt. */
 
+#include "dialect/proof.h"
 #include "transfer/transfer.h"
 
 /* How often an attempt mends something and starts over, before it leaves that to the next. */
@@ -121,7 +122,8 @@ static bool run(struct transfer *transfer, struct error *err)
         *err = (struct error){0};
         return false;
     }
-    if (job->in_doubt && !admit(transfer, err))
+    if ((job->in_doubt && !admit(transfer, err)) ||
+        (!transfer->host->proving && !proof_require(transfer->target, transfer->target_config->name, err)))
         return false;
     for (int repairs = 0;; repairs++) {
         bool delivered = is_script(transfer) ? execute_script(transfer, err) : deliver(transfer, err);

@@ -11,6 +11,7 @@ struct host {
     struct spool_store store;
     struct endpoints endpoints;
     struct progress progress;
+    bool proving; /* it runs the deep check, whose batches come in sealed spools */
     /* Returns once the supervisor is sure to see the progress, even if this process then dies. */
     void (*announce)(struct host *host);
     /* Stores rejected rows durably in the queue. */

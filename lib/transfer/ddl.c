@@ -11,14 +11,31 @@ static bool same_engine(const struct db *db, const struct plan *plan)
     return strcmp(plan->source->engine, db->dialect->name) == 0;
 }
 
-/* Across engines, a plain name takes the case in which it needs no quotes. */
+/* A plain name in the case in which it needs no quotes. */
+static const char *folded(const struct db *db, const char *name, struct arena *arena)
+{
+    const char *lower = text_lower(arena_text(arena, name));
+
+    return lower[strspn(lower, "abcdefghijklmnopqrstuvwxyz0123456789_")] ? name : sql_folded(db, arena, name);
+}
+
 static const char *natural_case(const struct db *db, const struct plan *plan, const char *name,
                                 struct arena *arena)
 {
-    char *lower = text_lower(arena_text(arena, name));
-    bool plain = !lower[strspn(lower, "abcdefghijklmnopqrstuvwxyz0123456789_")];
+    return same_engine(db, plan) ? name : folded(db, name, arena);
+}
 
-    return db->dialect->folds_to_lower && plain && !same_engine(db, plan) ? lower : name;
+/* Where names fold to capitals, people still write them in small letters. */
+static struct table_name new_name(const struct db *db, const struct plan *plan, struct arena *arena)
+{
+    struct table_name name = plan->payload->target.table;
+    bool capitals = db->folding == FOLDS_TO_UPPER;
+
+    if (!name.quoted)
+        name.table = capitals ? folded(db, name.table, arena) : natural_case(db, plan, name.table, arena);
+    if (name.schema && capitals)
+        name.schema = folded(db, name.schema, arena);
+    return name;
 }
 
 static const char *column_name(const struct db *db, const struct plan *plan, const struct route *route,
@@ -52,13 +69,11 @@ bool ddl_create_table(struct db *db, struct arena *arena, struct plan *plan, con
                       struct error *err)
 {
     AUTO(buffer_free) struct buffer sql = {0};
-    struct table table = {.name = plan->payload->target.table,
+    struct table table = {.name = new_name(db, plan, arena),
                           .columns = ARENA_NEW(arena, struct column, plan->source->width),
                           .width = plan->source->width};
     struct table_budget budget = {same_engine(db, plan), table.width, .key_width = key->count};
 
-    if (!table.name.quoted)
-        table.name.table = natural_case(db, plan, table.name.table, arena);
     buffer_printf(&sql, "CREATE TABLE %s (", sql_table(db, arena, &table.name));
     for (size_t i = 0; i < table.width; i++) {
         const struct route *route = &plan->routes[i];
@@ -69,7 +84,7 @@ bool ddl_create_table(struct db *db, struct arena *arena, struct plan *plan, con
         column->name = column_name(db, plan, route, arena);
         column->key_position = in_key < key->count ? (int)in_key + 1 : 0;
         column->not_null =
-            column->key_position || (column->not_null && !(route->conversions & CONVERT_NULL_IF_INVALID));
+            column->key_position || (column->not_null && !(route->conversions & (CONVERT_NULL_IF_INVALID | CONVERT_EMPTY_TO_NULL)));
         buffer_add_text(&sql, i ? ",\n    " : "\n    ");
         if (!add_definition(db, arena, column, &budget, &sql, err))
             return false;

@@ -1,5 +1,6 @@
 /* What `replace` and `mirror` remove from the target, and the guards around that. */
 #include "dialect/sql.h"
+#include "dialect/tables.h"
 #include "transfer/transfer.h"
 
 /* How deep a table's references to itself are followed, where leaves must be deleted first. */
@@ -9,7 +10,8 @@ struct reference {
     const char *name;
     struct table_name table;
     const char *columns, *referred_columns; /* SQL lists */
-    bool cascades;
+    const char *match; /* of its table with waybill_doomed */
+bool cascades;
     bool to_itself;
     struct reference *next;
 };
@@ -19,11 +21,21 @@ static bool deletes(const struct transfer *transfer)
     return transfer->payload.mode == MODE_REPLACE || transfer->payload.mode == MODE_MIRROR;
 }
 
-static const char *extend_list(struct transfer *transfer, const char *list, const char *name)
+static const char *extend(struct arena *arena, const char *list, const char *between, const char *item)
 {
-    const char *quoted = sql_name(transfer->target, &transfer->arena, name ? name : "");
+    return list ? arena_printf(arena, "%s%s%s", list, between, item) : item;
+}
 
-    return list ? arena_printf(&transfer->arena, "%s, %s", list, quoted) : quoted;
+static void add_column(struct transfer *transfer, struct reference *reference, const char *own, const char *referred)
+{
+    struct arena *arena = &transfer->arena;
+
+    own = sql_name(transfer->target, arena, own ? own : "");
+    referred = sql_name(transfer->target, arena, referred ? referred : "");
+    reference->columns = extend(arena, reference->columns, ", ", own);
+    reference->referred_columns = extend(arena, reference->referred_columns, ", ", referred);
+    reference->match = extend(arena, reference->match, " AND ",
+        arena_printf(arena, "waybill_doomed.%s = %s.%s", referred, sql_table(transfer->target, arena, &reference->table), own));
 }
 
 bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct error *err)
@@ -33,8 +45,7 @@ bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct
 
     *deletion = (struct deletion){.transfer = transfer};
     if (deletes(transfer) &&
-        !db_select(transfer->target, &transfer->arena, transfer->target->dialect->list_references,
-                   PARAMS(value_text(target->schema), value_text(target->table)), &rows, err))
+        !tables_references(transfer->target, &transfer->arena, target, &rows, err))
         return false;
     for (size_t i = 0; i < rows.count; i++) {
         struct reference *reference = deletion->references;
@@ -48,14 +59,12 @@ bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct
                 .cascades = rows_integer(&rows, i, REFERENCE_CASCADES),
                 .next = deletion->references,
             };
-            reference->to_itself = !strcmp(reference->table.schema, target->schema) &&
+            reference->to_itself = (!target->schema || !strcmp(reference->table.schema, target->schema)) &&
                                    !strcmp(reference->table.table, target->table);
             deletion->references = reference;
             deletion->after_merge |= reference->to_itself && payload_matches_rows(&transfer->payload);
         }
-        reference->columns = extend_list(transfer, reference->columns, rows_text(&rows, i, REFERENCE_COLUMN));
-        reference->referred_columns = extend_list(transfer, reference->referred_columns,
-                                                  rows_text(&rows, i, REFERENCE_REFERRED_COLUMN));
+        add_column(transfer, reference, rows_text(&rows, i, REFERENCE_COLUMN), rows_text(&rows, i, REFERENCE_REFERRED_COLUMN));
     }
     return true;
 }
@@ -77,10 +86,8 @@ static bool has_rows(struct transfer *transfer, const char *table, const char *c
                      struct error *err)
 {
     struct rows rows;
-    bool asked =
-        db_select(transfer->target, &transfer->arena,
-                  arena_printf(&transfer->arena, "SELECT 1 FROM %s WHERE %s LIMIT 1", table, condition),
-                  NO_PARAMS, &rows, err);
+    bool asked = sql_select_first(transfer->target, &transfer->arena, 1,
+                  arena_printf(&transfer->arena, "1 FROM %s WHERE %s", table, condition), &rows, err);
 
     *any = rows.count;
     return asked;
@@ -90,8 +97,8 @@ static bool check_cascade(struct transfer *transfer, const struct reference *ref
                           struct error *err)
 {
     struct arena *arena = &transfer->arena;
-    const char *affected = arena_printf(arena, "(%s) IN (SELECT %s FROM %s WHERE %s)", reference->columns,
-                                        reference->referred_columns, transfer->plan.target_sql, doomed);
+    const char *affected = arena_printf(arena, "EXISTS (SELECT 1 FROM (SELECT %s FROM %s WHERE %s) waybill_doomed WHERE %s)",
+                                        reference->referred_columns, transfer->plan.target_sql, doomed, reference->match);
     bool any;
 
     if (reference->to_itself)

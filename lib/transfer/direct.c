@@ -77,9 +77,12 @@ bool direct_apply(struct transfer *transfer, struct error *err)
 
     if (start == SPOOL_FAILED || !transaction_begin(transfer, err) || !ledger_claim_first(transfer, err) ||
         !apply_open(transfer, err) || !delete_prepare(transfer, &deletion, err) ||
-        !delete_rows(&deletion, start == SPOOL_CHUNK, &tally, err))
+        !delete_rows(&deletion, start == SPOOL_CHUNK, &tally, err) || !plan_open_identity(transfer->target, &transfer->plan, err))
         return false;
-    if (load_target(transfer, &tally, err) && plan_check_deferred(transfer->target, &transfer->plan, err))
+    bool loaded = load_target(transfer, &tally, err);
+
+    plan_close_identity(transfer->target, &transfer->plan);
+    if (loaded && plan_check_deferred(transfer->target, &transfer->plan, err))
         return apply_close(transfer, &tally, err);
     /* From a stage, the row that the server refused can be found; and INSERT works where a bulk load may not.
      */

@@ -61,7 +61,7 @@ static bool set_tag(struct endpoint *endpoint, const char *tag, struct error *er
         db_close(&endpoint->db);
         return false;
     }
-    remember_tag(endpoint, dialect->tag_session ? tag : "");
+    remember_tag(endpoint, dialect->embedded ? "" : tag);
     return true;
 }
 
@@ -100,6 +100,8 @@ enum session_state endpoint_inquire(struct endpoint *endpoint, int64_t net_timeo
     pthread_mutex_unlock(&endpoint->link.lock);
     if (!dialect)
         return SESSION_WAITING;
+    if (!dialect->session_busy)
+        return SESSION_UNKNOWN;
     if (!dialect_connect(endpoint->config, endpoint->access, net_timeout_ms, link, &db, &err))
         return dialect->answered(&err) ? SESSION_UNKNOWN : SESSION_WAITING;
     if (!db_select(db, &arena, dialect->session_busy, PARAMS(value_text(tag)), &busy, &err))

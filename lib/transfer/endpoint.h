@@ -37,7 +37,7 @@ bool endpoint_connect(struct endpoint *endpoint, int64_t net_timeout_ms, const c
 enum session_state {
     SESSION_BUSY,
     SESSION_WAITING, /* or gone, or its server is out of reach */
-    SESSION_UNKNOWN, /* the server is there, but refused a second connection */
+    SESSION_UNKNOWN, /* the server is there, but cannot or will not say */
 };
 
 /* Asks the server, over a new connection, what the endpoint's session is doing. For another thread to call.

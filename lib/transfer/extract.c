@@ -56,7 +56,7 @@ bool extract_start(struct transfer *transfer, struct error *err)
     if (transfer->spool)
         return true;
     transfer_enter(transfer, "extract");
-    if (job->attempt > 1)
+    if (job->attempt > 1 || transfer->host->proving)
         transfer->spool = spool_find(&transfer->host->store, job->batch_id, job->oldest_generation);
     if (!transfer->spool && !start_generation(transfer, err))
         return false;

@@ -13,6 +13,8 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "dialect/sql.h"
+#include "dialect/tables.h"
 #include "transfer/transfer.h"
 
 #define LEDGER_FORMAT 1
@@ -38,34 +40,69 @@ bool ledger_failed(struct error *err)
     return error_wrap(err, "ledger");
 }
 
+struct own_column {
+    const char *table, *name;
+    enum type_kind kind;
+    int size;
+    const char *constraint;
+};
+
+#define NEEDED " NOT NULL"
+
+/* A table's last column is followed by its key. The ledger comes last, as its presence vouches for the rest. */
+static const struct own_column own_columns[] = {
+    {"waybill_chunk", "stage", TYPE_TEXT, 64, NEEDED},
+    {"waybill_chunk", "chunk", TYPE_INTEGER, 64, NEEDED},
+    {"waybill_chunk", "row_count", TYPE_INTEGER, 64, NEEDED},
+    {"waybill_chunk", "checksum", TYPE_TEXT, 16, NEEDED ", PRIMARY KEY (stage, chunk)"},
+    {"waybill_turn", "table_hash", TYPE_TEXT, 32, NEEDED},
+    {"waybill_turn", "started_us", TYPE_INTEGER, 64, NEEDED},
+    {"waybill_turn", "writes", TYPE_INTEGER, 64, NEEDED ", PRIMARY KEY (table_hash)"},
+    {"waybill_ledger", "batch_id", TYPE_TEXT, 36, NEEDED},
+    {"waybill_ledger", "format_version", TYPE_INTEGER, 32, NEEDED},
+    {"waybill_ledger", "state", TYPE_TEXT, 16, NEEDED},
+    {"waybill_ledger", "fence", TYPE_INTEGER, 64, NEEDED},
+    {"waybill_ledger", "holder", TYPE_TEXT, 16, NEEDED},
+    {"waybill_ledger", "writes", TYPE_INTEGER, 64, NEEDED},
+    {"waybill_ledger", "updated_at", TYPE_INSTANT, 0, NEEDED},
+    {"waybill_ledger", "job_id", TYPE_INTEGER, 64, " NULL"},
+    {"waybill_ledger", "target_table", TYPE_TEXT, 0, " NULL"},
+    {"waybill_ledger", "generation", TYPE_INTEGER, 64, " NULL"},
+    {"waybill_ledger", "row_count", TYPE_INTEGER, 64, " NULL"},
+    {"waybill_ledger", "digest", TYPE_TEXT, 16, " NULL"},
+    {"waybill_ledger", "cursor_bound", TYPE_TEXT, 0, " NULL"},
+    {"waybill_ledger", "result", TYPE_TEXT, 0, " NULL, PRIMARY KEY (batch_id)"},
+};
+
+static bool add_own_column(struct db *db, struct arena *arena, const struct own_column *column, struct buffer *sql,
+                           struct error *err)
+{
+    const char *name = column->kind == TYPE_INSTANT ? db->dialect->clock_type : NULL;
+    struct type type = column->kind == TYPE_INTEGER ? type_integer(column->size, false)
+                                                    : (struct type){column->kind, .size = column->size, .scale = 6};
+
+    if (!name && !sql_type(db, arena, type, &name, err))
+        return false;
+    buffer_printf(sql, "%s%s %s%s", separator(sql->size, ", "), column->name, name, column->constraint);
+    return true;
+}
+
 bool ledger_create(struct transfer *transfer, struct error *err)
 {
+    AUTO(buffer_free) struct buffer sql = {0};
     struct db *db = transfer->target;
     struct arena *arena = &transfer->arena;
-    const struct column instant = {.declared = "", .type = {TYPE_INSTANT, .scale = 6}};
-    const char *instant_type;
 
-    if (!db->dialect->column_type(db, arena, &instant, &(struct table_budget){0}, &instant_type, err))
-        return false;
-    const char *const tables[] = {
-        "waybill_chunk (stage varchar(64) NOT NULL, chunk bigint NOT NULL, row_count bigint NOT NULL,"
-        " checksum varchar(16) NOT NULL, PRIMARY KEY (stage, chunk))",
-        "waybill_turn (table_hash varchar(32) NOT NULL PRIMARY KEY, started_us bigint NOT NULL, writes bigint NOT NULL)",
-        arena_printf(
-            arena,
-            "waybill_ledger (batch_id varchar(36) NOT NULL PRIMARY KEY, format_version integer NOT NULL,"
-            " state varchar(16) NOT NULL, fence bigint NOT NULL, holder varchar(16) NOT NULL,"
-            " writes bigint NOT NULL, updated_at %s NOT NULL, job_id bigint, target_table text,"
-            " generation bigint, row_count bigint, digest varchar(16), cursor_bound text, result text)",
-            instant_type),
-    };
+    for (const struct own_column *each = own_columns; each < own_columns + COUNT(own_columns); each++) {
+        if (!add_own_column(db, arena, each, &sql, err))
+            return false;
+        if (!strstr(each->constraint, "PRIMARY KEY"))
+            continue;
+        bool created = tables_create(db, "CREATE TABLE", sql_folded(db, arena, each->table), buffer_text(&sql), err);
 
-    for (size_t i = 0; i < COUNT(tables); i++) {
-        const char *sql =
-            arena_printf(arena, "CREATE TABLE IF NOT EXISTS %s%s", tables[i], db->dialect->table_options);
-
+        sql.size = 0;
         /* Two sessions can both find that it does not exist. */
-        if (!db_execute(db, sql, NO_PARAMS, err) && err->code != ERROR_DUPLICATE) {
+        if (!created && err->code != ERROR_DUPLICATE) {
             if (error_reason(err))
                 error_put_hint(err, "Give this login a default schema in which it may create tables.");
             return error_wrap(err, "could not create Waybill's tables on the target");
@@ -81,13 +118,13 @@ struct ledger_row {
     const char *result;
 };
 
-static bool read_row(struct transfer *transfer, struct ledger_row *row, struct error *err)
+static bool read_row(struct transfer *transfer, const char *option, struct ledger_row *row, struct error *err)
 {
     struct rows rows;
 
     if (!db_select(
             transfer->target, &transfer->arena,
-            "SELECT state, fence, holder, result, format_version FROM waybill_ledger WHERE batch_id = ?",
+            arena_printf(&transfer->arena, "SELECT state, fence, holder, result, format_version FROM waybill_ledger%s WHERE batch_id = ?", option ? option : ""),
             PARAMS(value_text(transfer->job->batch_id)), &rows, err))
         return ledger_failed(err);
     if (rows_integer(&rows, 0, 4) > LEDGER_FORMAT) {
@@ -156,17 +193,19 @@ static bool write_fence(struct transfer *transfer, bool row_exists, struct error
 static bool evict_and_fence(struct transfer *transfer, const struct ledger_row *row, struct error *err)
 {
     struct db *db = transfer->target;
-    struct error restoring;
+    /* A row that was only peeked at may yet be rolled back. */
+    bool row_exists = row->state && !db->dialect->peek_option;
+struct error restoring;
     bool written;
 
     transfer->eviction_refused = false;
     if (!evict_orphans(transfer, row, err))
         return false;
     if (!transfer->eviction_refused || !db->dialect->brief_lock_waits)
-        return write_fence(transfer, row->state, err);
+        return write_fence(transfer, row_exists, err);
     do
         written = db_execute(db, db->dialect->brief_lock_waits, NO_PARAMS, err) &&
-                  write_fence(transfer, row->state, err);
+                  write_fence(transfer, row_exists, err);
     while (!written && err->code == ERROR_LOCKED && evict_orphans(transfer, row, err));
     if (!db_execute(db, db->dialect->patient_lock_waits, NO_PARAMS, &restoring))
         link_cut(db->link);
@@ -190,11 +229,12 @@ static bool reconcile(struct transfer *transfer, struct error *err)
     struct ledger_row row;
 
     transfer_enter(transfer, "reconcile");
-    if (!read_row(transfer, &row, err))
+    /* This read must not wait for an orphan, as it tells which one to end. */
+    if (!read_row(transfer, transfer->target->dialect->peek_option, &row, err))
         return false;
 
     int64_t fence_before = row.fence;
-    if (!evict_and_fence(transfer, &row, err) || !read_row(transfer, &row, err))
+    if (!evict_and_fence(transfer, &row, err) || !read_row(transfer, NULL, &row, err))
         return false;
     transfer->fence = row.fence;
     /* A person has found that this claim left nothing behind. Our fence shuts out the attempt that made it.

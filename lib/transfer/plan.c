@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "batch/convert.h"
+#include "dialect/proof.h"
 #include "dialect/sql.h"
 #include "transfer/ddl.h"
 #include "transfer/source.h"
@@ -134,6 +135,8 @@ static bool route_columns(struct db *db, struct arena *arena, struct plan *plan,
                 return false;
         } else if (column->generated) {
             route->left_out = "the target computes it";
+        } else if (!column_check_usable(column, err)) {
+            return error_wrap(err, "target");
         } else {
             route->target = column;
             plan->source_of[plan->columns.count] = i;
@@ -218,7 +221,7 @@ static bool check_target(const struct plan *plan, struct error *err)
 static bool is_reserved(const char *table)
 {
     return !strcasecmp(table, "waybill_ledger") || !strcasecmp(table, "waybill_chunk") ||
-           !strcasecmp(table, "waybill_turn") ||
+           !strcasecmp(table, "waybill_turn") || !strcasecmp(table, PROOF_TABLE) ||
            !strncasecmp(table, "waybill_stage_", strlen("waybill_stage_"));
 }
 
@@ -280,6 +283,19 @@ bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err)
     return shape_of(&now) == plan->target_shape ||
            error_set(err, ERROR_ALTERED, "target table \"%s\" was altered meanwhile",
                      plan->target.name.table);
+}
+
+bool plan_open_identity(struct db *db, const struct plan *plan, struct error *err)
+{
+    return !db->dialect->admit_identity || db->dialect->admit_identity(db, plan->target_sql, &plan->columns, true, err);
+}
+
+void plan_close_identity(struct db *db, const struct plan *plan)
+{
+    struct error ignored;
+
+    if (db->dialect->admit_identity && !db->dialect->admit_identity(db, plan->target_sql, &plan->columns, false, &ignored))
+        link_cut(db->link);
 }
 
 bool plan_check_deferred(struct db *db, const struct plan *plan, struct error *err)

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "dialect/sql.h"
 #include "transfer/transfer.h"
 
 /* A longer value is recorded by its beginning. */
@@ -73,21 +74,6 @@ bool reject_publish(struct transfer *transfer, bool final, struct error *err)
     transfer->rejected += (int64_t)json_object_size(transfer->rejects);
     json_object_clear(transfer->rejects);
     return true;
-}
-
-bool savepoint_set(struct db *db, struct error *err)
-{
-    return db_execute(db, "SAVEPOINT waybill_rows", NO_PARAMS, err);
-}
-
-static bool savepoint_release(struct db *db, struct error *err)
-{
-    return db_execute(db, "RELEASE SAVEPOINT waybill_rows", NO_PARAMS, err);
-}
-
-bool savepoint_undo(struct db *db, struct error *err)
-{
-    return db_execute(db, "ROLLBACK TO SAVEPOINT waybill_rows", NO_PARAMS, err) && savepoint_release(db, err);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than the bits in a row's number

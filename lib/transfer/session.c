@@ -58,12 +58,12 @@ bool session_evict(struct transfer *transfer, struct db *db, int64_t attempt, st
 bool transaction_begin(struct transfer *transfer, struct error *err)
 {
     transfer->in_transaction = true;
-    return db_execute(transfer->target, transfer->target->dialect->begin_write, NO_PARAMS, err);
+    return db_begin(transfer->target, transfer->target->dialect->begin_write, err);
 }
 
 bool transaction_commit(struct transfer *transfer, struct error *err)
 {
-    transfer->in_transaction = !db_execute(transfer->target, "COMMIT", NO_PARAMS, err);
+    transfer->in_transaction = !db_commit(transfer->target, err);
     return !transfer->in_transaction;
 }
 

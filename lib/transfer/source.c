@@ -1,6 +1,16 @@
 #include "transfer/source.h"
 
 #include "base/text.h"
+#include "dialect/tables.h"
+
+bool column_check_usable(const struct column *column, struct error *err)
+{
+    if (!(column->type.traits & TRAIT_OPAQUE))
+        return true;
+    error_put(err, ERROR_VALUE, "column \"%s\" has a type (%s) whose values Waybill cannot carry exactly", column->name,
+              *column->declared ? column->declared : "unknown");
+    return error_hint(err, "Leave it out with \"columns\", or give it another type; a source query can cast it.");
+}
 
 bool table_describe(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
                     struct error *err)
@@ -25,7 +35,7 @@ static bool no_such_table(struct db *db, const struct table_name *name, struct a
     struct rows tables = {0};
 
     if (!name->schema &&
-        !db_select(db, arena, db->dialect->list_tables, PARAMS(value_text("%")), &tables, err))
+        !tables_list(db, arena, "%", &tables, err))
         return false;
     for (size_t i = 0; i < tables.count; i++)
         nearest_offer(&nearest, rows_text(&tables, i, 0));
@@ -72,6 +82,8 @@ static bool select_columns(const struct name_list *wanted, struct arena *arena, 
     for (size_t i = 0; i < columns->count; i++) {
         const struct column *twin = table_find(selected, columns->items[i]->name);
 
+        if (!column_check_usable(columns->items[i], err))
+            return false;
         if (twin && strcmp(twin->name, columns->items[i]->name) == 0) {
             error_put(err, ERROR_PAYLOAD, "column \"%s\" is selected twice", twin->name);
             return error_hint(err, "Select it once, or give each its own name in a query.");
@@ -101,7 +113,9 @@ bool source_open(struct db *db, const struct payload *payload, struct arena *are
                                             .where = payload->source.where,
                                             .query = payload->source.query,
                                             .params = params_for(&payload->source.params, db)}};
-    if (db_execute(db, db->dialect->begin_snapshot, NO_PARAMS, err) &&
+    if (db->dialect->check_snapshot && !db->dialect->check_snapshot(db, err))
+        return in_source(err);
+    if (db_begin(db, db->dialect->begin_snapshot, err) &&
         describe(payload, arena, source, err) && select_columns(&payload->source.columns, arena, source, err))
         return true;
     db_rollback(db);

@@ -16,6 +16,8 @@ bool source_open(struct db *db, const struct payload *payload, struct arena *are
                  struct error *err);
 bool source_read(const struct source *source, struct row_sink sink, struct error *err);
 
+/* Fails for a column whose values no driver carries exactly. */
+bool column_check_usable(const struct column *column, struct error *err);
 /* Looks a table up by the name that a user gave. The width is 0 if there is none. */
 bool table_describe(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
                     struct error *err);

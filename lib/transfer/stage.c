@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "dialect/sql.h"
+#include "dialect/tables.h"
 #include "transfer/transfer.h"
 
 #define CHUNKS_OF_STAGE " FROM waybill_chunk WHERE stage = ?"
@@ -34,7 +35,7 @@ static bool name_stage(struct transfer *transfer, struct error *err)
     transfer->stage = arena_printf(arena, "%s%" PRId64 "_%08" PRIx32, stage_prefix(transfer),
                                    header->generation, (uint32_t)identity);
     transfer->stage_sql = sql_name(db, arena, transfer->stage);
-    *number = (struct column){.name = STAGE_ROW, .type = type_integer(64, false)};
+    *number = (struct column){.name = sql_folded(db, arena, STAGE_ROW), .type = type_integer(64, false)};
     number->type.wire = db->dialect->stage_row_wire;
     transfer->stage_columns =
         (struct column_list){ARENA_NEW(arena, const struct column *, columns->count + 1), 0};
@@ -54,7 +55,10 @@ static bool create_stage(struct transfer *transfer, struct error *err)
     struct db *db = transfer->target;
     const struct column_list *columns = &transfer->plan.columns;
 
-    buffer_printf(&sql, "%s IF NOT EXISTS %s (", db->dialect->create_stage, transfer->stage_sql);
+    const char *number_type = db->dialect->stage_row_type;
+
+    if (!number_type && !sql_type(db, &transfer->arena, type_integer(64, false), &number_type, err))
+        return false;
     for (size_t i = 0; i < columns->count; i++) {
         const struct column *column = columns->items[i];
 
@@ -62,8 +66,8 @@ static bool create_stage(struct transfer *transfer, struct error *err)
         buffer_printf(&sql, " %s%s NULL, ", column->staged_as ? column->staged_as : column->declared,
                       column->collation);
     }
-    buffer_printf(&sql, STAGE_ROW " %s)%s", db->dialect->stage_row_type, db->dialect->table_options);
-    if (db_execute(db, buffer_text(&sql), NO_PARAMS, err))
+    buffer_printf(&sql, STAGE_ROW " %s%s", number_type, db->dialect->stage_row_type ? "" : " NOT NULL PRIMARY KEY");
+    if (tables_create(db, db->dialect->create_stage, transfer->stage, buffer_text(&sql), err))
         return true;
     if (err->code == ERROR_DUPLICATE)
         err->code = ERROR_STAGE;
@@ -79,10 +83,7 @@ bool stage_drop(struct transfer *transfer, const char *name, struct error *err)
     /* In this order, whatever is left can be found by listing tables. */
     return (db_execute(db, "DELETE" CHUNKS_OF_STAGE, PARAMS(value_text(name)), err) ||
             err->code == ERROR_NO_TABLE) &&
-           db_execute(db,
-                      arena_printf(&transfer->arena, "DROP TABLE IF EXISTS %s",
-                                   sql_name(db, &transfer->arena, name)),
-                      NO_PARAMS, err);
+           tables_drop(db, name, err);
 }
 
 bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct error *err)
@@ -90,8 +91,7 @@ bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct
     const char *prefix = stage_prefix(transfer);
     struct rows stages;
 
-    if (!db_select(transfer->target, &transfer->arena, transfer->target->dialect->list_tables,
-                   PARAMS(value_text(arena_printf(&transfer->arena, "%s%%", prefix))), &stages, err))
+    if (!tables_list(transfer->target, &transfer->arena, arena_printf(&transfer->arena, "%s%%", prefix), &stages, err))
         return false;
     for (size_t i = 0; i < stages.count; i++) {
         const char *name = rows_text(&stages, i, 0);
@@ -142,10 +142,9 @@ static bool verify_rows(struct transfer *transfer, int64_t expected, struct erro
 
     if (!db_select(transfer->target, &transfer->arena,
                    arena_printf(&transfer->arena,
-                                "SELECT count(*), max(abs(" STAGE_ROW ")), sum(abs(" STAGE_ROW ") %% %" PRId64
-                                "),"
+                                "SELECT count(*), max(abs(" STAGE_ROW ")), sum(%s),"
                                 " count(CASE WHEN " STAGE_ROW " < 0 THEN 1 END) FROM %s",
-                                part, transfer->stage_sql),
+                                sql_remainder(transfer->target, &transfer->arena, "abs(" STAGE_ROW ")", part), transfer->stage_sql),
                    NO_PARAMS, &found, err))
         return false;
     if (rows_integer(&found, 0, 0) != expected || rows_integer(&found, 0, 1) != expected ||

@@ -15,13 +15,13 @@ bool stage_check_keys(struct transfer *transfer, struct error *err)
     const char *names[2];
     struct rows twins;
 
-    if (!db_select(
-            transfer->target, arena,
+    if (!sql_select_first(
+            transfer->target, arena, 1,
             arena_printf(arena,
-                         "SELECT min(" STAGE_ROW "), max(" STAGE_ROW ") FROM %s s WHERE " STAGE_ROW " > 0"
-                         " GROUP BY %s HAVING count(*) > 1 ORDER BY 2 LIMIT 1",
+                         "min(" STAGE_ROW "), max(" STAGE_ROW ") FROM %s s WHERE " STAGE_ROW " > 0"
+                         " GROUP BY %s HAVING count(*) > 1 ORDER BY 2",
                          transfer->stage_sql, sql_staged_values(transfer->target, arena, &plan->key, false)),
-            NO_PARAMS, &twins, err))
+            &twins, err))
         return false;
     if (!twins.count)
         return true;
@@ -46,10 +46,8 @@ static bool check_column_rounding(struct load *load, const struct column *column
                                     name, name, column->declared, column->staged_as);
     struct rows rows;
 
-    if (!db_select(transfer->target, arena,
-                   arena_printf(arena, "SELECT " STAGE_ROW " FROM %s%s ORDER BY 1 LIMIT %" PRId64,
-                                transfer->stage_sql, bent, transfer->payload.max_rejects + 1),
-                   NO_PARAMS, &rows, err))
+    if (!sql_select_first(transfer->target, arena, transfer->payload.max_rejects + 1,
+                   arena_printf(arena, STAGE_ROW " FROM %s%s ORDER BY 1", transfer->stage_sql, bent), &rows, err))
         return false;
     for (size_t i = 0; i < rows.count; i++) {
         int64_t row = rows_integer(&rows, i, 0);

@@ -1,4 +1,5 @@
 /* A chunk's rows into the stage, and the search for a value that only the server can refuse. */
+#include "dialect/sql.h"
 #include "transfer/transfer.h"
 
 static bool open_stage_loader(struct load *load, struct loader **loader, struct error *err)

@@ -95,10 +95,6 @@ bool reject_publish(struct transfer *transfer, bool final, struct error *err);
 /* Whether the server refused something about a row, rather than the statement. */
 bool is_row_error(const struct error *err);
 
-bool savepoint_set(struct db *db, struct error *err);
-/* Goes back to the savepoint, and drops it. */
-bool savepoint_undo(struct db *db, struct error *err);
-
 struct sieve {
     bool (*try_rows)(void *context, int64_t first, int64_t last, struct error *err);
     bool (*refused)(void *context, int64_t row, struct error *err);

@@ -249,9 +249,8 @@ static const char *constraint_columns(struct db *db, struct arena *arena, const 
 const struct dialect mariadb_dialect = {
     .name = "mariadb",
     .products = {"MariaDB", "MySQL"},
-    .driver_library = "maodbc",
     /* OPTION=2 counts the rows that an UPDATE finds, not only those that it changes. */
-    .driver_options = "OPTION=2;CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0",
+    .drivers = {{"maodbc", "OPTION=2;CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0"}},
     .quote = '`',
     .row_limit_setting = "max_allowed_packet",
     .checks_each_row = true,
@@ -260,8 +259,6 @@ const struct dialect mariadb_dialect = {
     .insert_option = "",
     .table_options = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin",
     .create_stage = "CREATE TABLE",
-    .stage_row_type = "bigint PRIMARY KEY",
-    .stage_row_indexed = true,
     .list_tables = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
                    " AND table_name LIKE ?",
     .list_references =

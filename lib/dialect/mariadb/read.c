@@ -29,7 +29,7 @@ static enum value_form form_of(const struct type *type)
 {
     if (type->kind == TYPE_INTEGER && !(type->size == 64 && type->traits & TRAIT_UNSIGNED))
         return VALUE_INTEGER;
-    return type->kind == TYPE_FLOAT ? VALUE_REAL : type->kind == TYPE_BINARY ? VALUE_BYTES : VALUE_TEXT;
+    return type_carrier(type);
 }
 
 static void add_fetched(struct reader *reader, struct buffer *sql, const struct column *column, bool packed)

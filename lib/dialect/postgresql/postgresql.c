@@ -160,9 +160,9 @@ static bool check_durability(struct db *db, struct arena *arena, struct finding 
     return true;
 }
 
-static const char *hold_table(struct arena *arena, const char *table)
+static const char *index_stage_rows(struct arena *arena, const char *stage)
 {
-    return arena_printf(arena, "LOCK TABLE %s IN ROW EXCLUSIVE MODE", table);
+    return arena_printf(arena, "CREATE INDEX ON %s (" STAGE_ROW ")", stage);
 }
 
 static bool open_loader(struct db *db, const char *table, const char *on_conflict,
@@ -252,11 +252,10 @@ static const char list_references[] =
 const struct dialect postgresql_dialect = {
     .name = "postgresql",
     .products = {"PostgreSQL", "postgres"},
-    .driver_library = "psqlodbc",
     /* No savepoint around each statement, no cursors of the driver's own, no change to line ends. */
-    .driver_options = "Protocol=7.4-0;UseDeclareFetch=0;LFConversion=0;UseServerSidePrepare=1;CommLog=0",
+    .drivers = {{"psqlodbc", "Protocol=7.4-0;UseDeclareFetch=0;LFConversion=0;UseServerSidePrepare=1;CommLog=0"}},
     .quote = '"',
-    .folds_to_lower = true,
+    .folding = FOLDS_TO_LOWER,
     .name_limit = 63,
     .has_booleans = true,
     .begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED",
@@ -287,7 +286,8 @@ const struct dialect postgresql_dialect = {
     .describe_query = postgresql_describe_query,
     .read = postgresql_read,
     .column_type = postgresql_column_type,
-    .hold_table = hold_table,
+    .hold_table = sql_lock_for_rows,
+    .index_stage_rows = index_stage_rows,
     .open_loader = open_loader,
     .add_update = add_update,
     .advance_sequence = advance_sequence,

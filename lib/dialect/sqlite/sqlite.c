@@ -249,14 +249,6 @@ static bool open_loader(struct db *db, const char *table, const char *on_conflic
     return true;
 }
 
-static const char *index_stage(struct db *db, struct arena *arena, const char *stage,
-                               const struct column_list *key)
-{
-    return arena_printf(arena, "CREATE INDEX %s ON %s (%s)",
-                        sql_name(db, arena, arena_printf(arena, "%s_key", stage)), sql_name(db, arena, stage),
-                        sql_each(db, arena, key, "@", ", "));
-}
-
 static void add_update(struct db *db, struct buffer *sql, const struct update *update)
 {
     buffer_printf(sql, "UPDATE%s %s AS t SET ", update->on_conflict, update->target);
@@ -271,10 +263,8 @@ static void add_update(struct db *db, struct buffer *sql, const struct update *u
 const struct dialect sqlite_dialect = {
     .name = "sqlite",
     .products = {"SQLite", "sqlite3"},
-    .driver_library = "sqlite3odbc",
     /* StepAPI streams, as long as the transaction was begun in SQL rather than by the driver. */
-    .driver_options = "StepAPI=1;BigInt=1;NoWCHAR=1;LongNames=1;ShortNames=1;Timeout=1000000",
-    .driver_source_options = "NoCreat=1;",
+    .drivers = {{"sqlite3odbc", "StepAPI=1;BigInt=1;NoWCHAR=1;LongNames=1;ShortNames=1;Timeout=1000000", "NoCreat=1;"}},
     .quote = '"',
     .embedded = true,
     .begin_write = "BEGIN IMMEDIATE",
@@ -282,8 +272,6 @@ const struct dialect sqlite_dialect = {
     .insert_option = "",
     .table_options = "",
     .create_stage = "CREATE TABLE",
-    .stage_row_type = "INTEGER PRIMARY KEY",
-    .stage_row_indexed = true,
     .list_tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE ?",
     .list_references = "SELECT k.id || '.' || t.name, t.schema, t.name, k.\"from\", coalesce(k.\"to\","
                        " (SELECT name FROM pragma_table_info(k.\"table\", t.schema) WHERE pk = k.seq + 1)),"
@@ -301,6 +289,6 @@ const struct dialect sqlite_dialect = {
     .read = read_rows,
     .column_type = sqlite_column_type,
     .open_loader = open_loader,
-    .index_stage = index_stage,
+    .index_stage = sql_index_stage,
     .add_update = add_update,
 };

@@ -1,0 +1,138 @@
+#include "db/array.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "batch/calendar.h"
+#include "batch/row.h"
+
+/* Every value of a column takes the room of its longest. One larger row goes alone. */
+#define ARRAY_BYTES MIB
+
+struct array_loader {
+    struct loader loader;
+    struct db *db;
+    struct arena arena;
+    struct buffer sql;
+    size_t most_rows;
+    char between;
+
+    /* For each parameter. */
+    size_t *places; /* in the rows given */
+    struct type *types;
+    struct slot *slots;
+    size_t *widest;
+    struct row_space row;
+
+    struct buffer waiting; /* encoded */
+    size_t rows;
+};
+
+static bool send_sets(struct array_loader *array, const struct value *values, size_t rows, struct error *err)
+{
+    array->loader.stored += (int64_t)rows;
+    return db_run(array->db,
+                  &(struct statement){.sql = buffer_text(&array->sql),
+                                      .params = {values, rows * array->row.width},
+                                      .repeated = true,
+                                      .sets = rows,
+                                      .slots = array->slots},
+                  err);
+}
+
+static bool array_finish(struct loader *loader, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct array_loader *array = (struct array_loader *)loader;
+    size_t rows = array->rows;
+    size_t count = rows * array->row.width;
+
+    if (!rows)
+        return true;
+    struct value *values = ARENA_NEW(&arena, struct value, count);
+
+    row_decode(&(struct row_reader){array->waiting.data, array->waiting.data + array->waiting.size}, values, count);
+    memset(array->widest, 0, array->row.width * sizeof(*array->widest));
+    array->rows = array->waiting.size = 0;
+    return send_sets(array, values, rows, err);
+}
+
+static struct value in_slot(struct array_loader *array, size_t index, const struct value *value)
+{
+    const struct type *type = &array->types[index];
+    struct buffer *text = &array->row.scratch[index];
+    bool has_clock = type->kind == TYPE_TIME || type->kind == TYPE_TIMESTAMP || type->kind == TYPE_INSTANT;
+    struct moment moment;
+
+    if (value->form == VALUE_NULL || (value->form == array->slots[index].form && !has_clock))
+        return *value;
+    text->size = 0;
+    if (has_clock && calendar_read(value, type->kind, &moment))
+        calendar_write_exactly(text, &moment, type->kind, type->scale, array->between);
+    else
+        value_write(text, value);
+    return value_of_buffer(VALUE_TEXT, text);
+}
+
+static bool array_add(struct loader *loader, const struct value *row, struct error *err)
+{
+    struct array_loader *array = (struct array_loader *)loader;
+    struct value *values = array->row.values;
+    size_t size = 0;
+    size_t room = 0;
+
+    for (size_t i = 0; i < array->row.width; i++) {
+        values[i] = in_slot(array, i, &row[array->places[i]]);
+        size += values[i].size;
+        room += MAX(array->widest[i], values[i].size) + sizeof(struct value);
+    }
+    if ((array->rows == array->most_rows || room * (array->rows + 1) > ARRAY_BYTES) && !array_finish(loader, err))
+        return false;
+    if (size > ARRAY_BYTES)
+        return send_sets(array, values, 1, err);
+    for (size_t i = 0; i < array->row.width; i++)
+        array->widest[i] = MAX(array->widest[i], values[i].size);
+    row_encode(&array->waiting, values, array->row.width);
+    array->rows++;
+    return true;
+}
+
+static void array_free(struct loader *loader)
+{
+    struct array_loader *array = (struct array_loader *)loader;
+
+    buffer_free(&array->sql);
+    buffer_free(&array->waiting);
+    row_space_free(&array->row);
+    arena_free(&array->arena);
+    free(array);
+}
+
+struct loader *array_loader(struct db *db, const char *table, const struct array_column *columns, size_t width,
+                            size_t most_rows, char between)
+{
+    AUTO(buffer_free) struct buffer placeholders = {0};
+    struct array_loader *array = memory_new(sizeof(*array));
+    size_t count = 0;
+
+    *array = (struct array_loader){.loader = {array_add, array_finish, array_free, 0}, .db = db, .most_rows = most_rows, .between = between};
+    array->places = ARENA_NEW(&array->arena, size_t, width);
+    array->types = ARENA_NEW(&array->arena, struct type, width);
+    array->slots = ARENA_NEW(&array->arena, struct slot, width);
+    array->widest = ARENA_NEW(&array->arena, size_t, width);
+    row_space_init(&array->row, width);
+    buffer_printf(&array->sql, "INSERT INTO %s (", table);
+    /* Large objects go last, as one server takes nothing else after them. */
+    for (int is_long = 0; is_long <= 1; is_long++)
+        for (size_t i = 0; i < width; i++) {
+            if (columns[i].slot.is_long != is_long)
+                continue;
+            buffer_printf(&array->sql, "%s%s", separator(count, ", "), columns[i].name);
+            buffer_printf(&placeholders, "%s%s", separator(count, ", "), columns[i].placeholder);
+            array->types[count] = columns[i].column->type;
+            array->slots[count] = columns[i].slot;
+            array->places[count++] = i;
+        }
+    buffer_printf(&array->sql, ") VALUES (%s)", buffer_text(&placeholders));
+    return &array->loader;
+}

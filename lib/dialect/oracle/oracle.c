@@ -1,0 +1,209 @@
+/* Oracle 12.2 and later, through Oracle's ODBC driver: sessions, errors and writing. */
+#include "dialect/oracle/oracle.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+
+/* The client library reads this as it loads, and otherwise puts "?" for what ASCII lacks. It is set before any
+ * thread can be reading the environment. */
+__attribute__((constructor)) static void choose_character_set(void)
+{
+    setenv("NLS_LANG", ".AL32UTF8", 1);
+}
+
+static enum error_code classify(const char *sqlstate, long native, const char *message)
+{
+    static const struct native_class classes[] = {
+        {ERROR_DUPLICATE, {1, 955}},
+        {ERROR_CONSTRAINT, {1400, 1402, 1407, 2091, 2290, 2291, 2292, 14400}},
+        {ERROR_VALUE, {1401, 1426, 1438, 1461, 1476, 1722, 6502, 12899}},
+        {ERROR_FORBIDDEN, {1031, 1456, 1749, 1950, 41900}},
+        {ERROR_NO_TABLE, {942, 1918}},
+        {ERROR_NO_COLUMN, {904}},
+        {ERROR_STATEMENT, {1006, 1008, 1036, 1422, 1427, 1430, 1450, 1733, 1747, 1756, 1789, 1790, 2329, 4091, 6550, 24344,
+                           30926, 32795, 38104, 54013}},
+        {ERROR_LOCKED, {54, 4021, 30006}},
+        {ERROR_LINK, {28, 1012, 1033, 1034, 1041, 1089, 1090, 1092, 2396, 3113, 3114, 3135, 12153, 12170, 12537, 12547,
+                      12570, 12571, 12583, 25402, 25408}},
+    };
+    enum error_code code = dialect_class_of(classes, COUNT(classes), native);
+
+    (void)message;
+    if (!*sqlstate || text_starts(sqlstate, "08"))
+        return ERROR_LINK;
+    if (code)
+        return code;
+    if ((native >= 900 && native < 1000) || text_starts(sqlstate, "07"))
+        return ERROR_STATEMENT;
+    if ((native >= 1800 && native < 1900) || text_starts(sqlstate, "22")) /* dates, times and intervals */
+        return ERROR_VALUE;
+    /* RAISE_APPLICATION_ERROR. */
+    return native >= 20000 && native <= 20999 ? ERROR_CONSTRAINT : ERROR_DATABASE;
+}
+
+static bool answered(const struct error *err)
+{
+    return strcmp(err->sqlstate, "28000") == 0 || strstr(err->message, "ORA-01017") || strstr(err->message, "ORA-280") ||
+           strstr(err->message, "ORA-00018") || strstr(err->message, "ORA-00020") || strstr(err->message, "ORA-02391");
+}
+
+/* FORCE_WAIT overrides both the database's setting and any COMMIT NOWAIT. */
+#define DURABLE "ALTER SESSION SET COMMIT_WAIT = FORCE_WAIT"
+
+/* ALTER SESSION is the one ALTER that does not commit. */
+static bool pin_settings(struct db *db, struct error *err)
+{
+    static const char *const settings[] = {
+        "ALTER SESSION SET NLS_CALENDAR = 'GREGORIAN' NLS_NUMERIC_CHARACTERS = '.,' NLS_COMP = 'BINARY' NLS_SORT = 'BINARY'"
+        " NLS_DATE_FORMAT = 'YYYY-MM-DD HH24:MI:SS' NLS_TIMESTAMP_FORMAT = 'YYYY-MM-DD HH24:MI:SS.FF9'"
+        " NLS_TIMESTAMP_TZ_FORMAT = 'YYYY-MM-DD HH24:MI:SS.FF9 TZH:TZM' NLS_NCHAR_CONV_EXCP = 'TRUE'",
+        "ALTER SESSION SET TIME_ZONE = '+00:00'",
+        DURABLE,
+    };
+
+    for (size_t i = 0; i < COUNT(settings); i++)
+        if (!db_execute(db, settings[i], NO_PARAMS, err))
+            return false;
+    return true;
+}
+
+/* A logon trigger may have chosen SERIALIZABLE, under which a fence would fail rather than wait. */
+static bool start_session(struct db *db, struct error *err)
+{
+    return pin_settings(db, err) && db_execute(db, "ALTER SESSION SET ISOLATION_LEVEL = READ COMMITTED", NO_PARAMS, err);
+}
+
+static bool run_step(struct db *db, struct statement *statement, struct error *err)
+{
+    /* The driver would take :NEW in a trigger's text for a placeholder. */
+    statement->verbatim = statement->params.count;
+    if (db_run(db, statement, err))
+        return true;
+    if (err->code == ERROR_STATEMENT && strchr(statement->sql, ';'))
+        error_put_hint(err, "Correct the SQL. Only PL/SQL has semicolons; give several statements as \"steps\".");
+    return false;
+}
+
+static bool tag_session(struct db *db, const char *tag, struct error *err)
+{
+    return db_execute(db, "BEGIN DBMS_APPLICATION_INFO.SET_CLIENT_INFO(?); END;", PARAMS(value_text(tag)), err);
+}
+
+#define TAGGED_SESSIONS \
+    " FROM gv$session WHERE client_info = ? AND username = USER AND audsid <> SYS_CONTEXT('USERENV', 'SESSIONID')"
+
+/* The serial number keeps a session that has taken the same place from being ended. */
+static bool end_tagged(struct db *db, const char *tag, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows sessions;
+    bool ended = db_select(db, &arena, "SELECT sid, serial#, inst_id" TAGGED_SESSIONS, PARAMS(value_text(tag)), &sessions, err);
+
+    for (size_t i = 0; ended && i < sessions.count; i++)
+        ended = db_execute(db,
+                           arena_printf(&arena, "ALTER SYSTEM KILL SESSION '%" PRId64 ",%" PRId64 ",@%" PRId64 "' IMMEDIATE",
+                                        rows_integer(&sessions, i, 0), rows_integer(&sessions, i, 1), rows_integer(&sessions, i, 2)),
+                           NO_PARAMS, err);
+    return ended;
+}
+
+static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
+{
+    (void)arena;
+    *finding = (struct finding){true, "commits are durable: the server accepts COMMIT_WAIT = FORCE_WAIT"};
+    return db_execute(db, DURABLE, NO_PARAMS, err);
+}
+
+/* Numbers go as text, which the session reads exactly. */
+static void send_as(struct array_column *sent, struct arena *arena)
+{
+    const struct type *type = &sent->column->type;
+    const char *fraction = type->scale ? ".FF" : "";
+
+    sent->slot.is_long = type->wire & WIRE_LOB;
+    sent->slot.national = type->wire & WIRE_NATIONAL;
+    if (type->wire & WIRE_DATE)
+        sent->placeholder = "TO_DATE(?, 'YYYY-MM-DD HH24:MI:SS')";
+    else if (type->kind == TYPE_TIMESTAMP)
+        sent->placeholder = arena_printf(arena, "TO_TIMESTAMP(?, 'YYYY-MM-DD HH24:MI:SS%s')", fraction);
+    else if (type->kind == TYPE_INSTANT)
+        sent->placeholder = arena_printf(arena, "TO_TIMESTAMP_TZ(?, 'YYYY-MM-DD HH24:MI:SS%sTZH:TZM')", fraction);
+}
+
+static bool open_loader(struct db *db, const char *table, const char *on_conflict, const struct column_list *columns,
+                        struct loader **loader, struct error *err)
+{
+    (void)on_conflict, (void)err;
+    *loader = sql_array_loader(db, table, columns, send_as, ARRAY_ROWS, ' ');
+    return true;
+}
+
+/* DECODE takes two NULLs for equal. Large objects cannot be compared in SQL itself. */
+static const char *differs(const struct type *type)
+{
+    if (type->wire & WIRE_LOB)
+        return "CASE WHEN t.@ IS NULL AND s.@ IS NULL THEN 0 WHEN DBMS_LOB.COMPARE(t.@, s.@) = 0 THEN 0 ELSE 1 END = 1";
+    if (type->traits & TRAIT_OFFSET)
+        return "DECODE(TO_CHAR(t.@), TO_CHAR(s.@), 0, 1) = 1";
+    return "DECODE(t.@, s.@, 0, 1) = 1";
+}
+
+static void add_update(struct db *db, struct buffer *sql, const struct update *update)
+{
+    buffer_printf(sql, "MERGE INTO %s t USING (SELECT * FROM %s s WHERE %s) s ON (%s) WHEN MATCHED THEN UPDATE SET ",
+                  update->target, update->stage, update->range, update->match);
+    sql_add_each(db, sql, &update->columns, "t.@ = s.@", ", ");
+    for (size_t i = 0; i < update->columns.count; i++) {
+        buffer_add_text(sql, i ? " OR " : " WHERE ");
+        sql_add_each(db, sql, &(struct column_list){&update->columns.items[i], 1}, differs(&update->columns.items[i]->type), "");
+    }
+}
+
+const struct dialect oracle_dialect = {
+    .name = "oracle",
+    .products = {"Oracle"},
+    /* No failing over in the middle of a transaction, no timestamps bound as dates, no numbers as floats. */
+    .drivers = {{"sqora", "FEN=F;BTD=F;BNF=F;NUM=US;LOB=T;FBS=1000000"}},
+    .manners = {.wide = true, .no_bigint = true, .fetches_unbound = true, .hides_errors = true, .driver_transactions = true},
+    .quote = '"',
+    .folding = FOLDS_TO_UPPER,
+    .name_limit = 128,
+    .procedures_commit = true,
+    .keeps_keys = true,
+    .lacks_if_exists = true,
+    .mod_function = true,
+    .limit_form = LIMIT_FETCH,
+    .begin_snapshot = "SET TRANSACTION READ ONLY",
+    .savepoint = {"SAVEPOINT waybill_rows", "ROLLBACK TO SAVEPOINT waybill_rows"},
+    .insert_option = "",
+    .table_options = "",
+    .drop_option = " PURGE",
+    .create_stage = "CREATE TABLE",
+    .list_tables = "SELECT table_name FROM all_tables WHERE owner = " OWN_SCHEMA " AND table_name LIKE ?",
+    .list_references =
+        "SELECT k.owner || '.' || k.constraint_name, k.owner, k.table_name, a.column_name, b.column_name,"
+        " CASE WHEN k.delete_rule = 'NO ACTION' THEN 0 ELSE 1 END FROM all_constraints p"
+        " JOIN all_constraints k ON k.r_owner = p.owner AND k.r_constraint_name = p.constraint_name"
+        " JOIN all_cons_columns a ON a.owner = k.owner AND a.constraint_name = k.constraint_name"
+        " JOIN all_cons_columns b ON b.owner = p.owner AND b.constraint_name = p.constraint_name AND b.position = a.position"
+        " WHERE k.status = 'ENABLED' AND p.owner = ? AND p.table_name = ? ORDER BY 1",
+    .session_busy = "SELECT 1" TAGGED_SESSIONS " AND status = 'ACTIVE'",
+    .classify = classify,
+    .answered = answered,
+    .start_session = start_session,
+    .run_step = run_step,
+    .regain_session = pin_settings,
+    .locate_ledger = "SELECT '\"' || " OWN_SCHEMA " || '\".waybill_ledger' FROM dual",
+    .tag_session = tag_session,
+    .end_tagged = end_tagged,
+    .check_durability = check_durability,
+    .describe_table = oracle_describe_table,
+    .describe_query = oracle_describe_query,
+    .read = oracle_read,
+    .column_type = oracle_column_type,
+    .hold_table = sql_lock_for_rows,
+    .open_loader = open_loader,
+    .add_update = add_update,
+};

@@ -1,0 +1,287 @@
+/*
+ * SQL Server, through Microsoft's ODBC driver or FreeTDS: sessions, errors and writing. Transactions are begun in
+ * SQL, as the two drivers disagree on when their own begin, and on what turning autocommit on does.
+ */
+#include "dialect/sqlserver/sqlserver.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+
+#define GUARD "IF @@TRANCOUNT = 0 THROW 50000, 'the server ended the transaction', 1;"
+
+/* Babelfish has one number for whatever it cannot map, and PostgreSQL's words. */
+#define UNMAPPED 33557097
+
+static enum error_code classify_unmapped(const char *message)
+{
+    static const struct {
+        const char *words;
+        enum error_code code;
+    } phrases[] = {
+        {"terminating connection", ERROR_LINK}, {"lock timeout", ERROR_LOCKED},
+        {"permission denied", ERROR_FORBIDDEN}, {"column \"", ERROR_NO_COLUMN},
+        {"does not exist", ERROR_NO_TABLE},     {"already exists", ERROR_DUPLICATE},
+        {"syntax error", ERROR_STATEMENT},      {"supported", ERROR_STATEMENT},
+        {"invalid ", ERROR_VALUE},              {"out of range", ERROR_VALUE},
+    };
+
+    for (size_t i = 0; i < COUNT(phrases); i++)
+        if (strstr(message, phrases[i].words))
+            return phrases[i].code;
+    return ERROR_DATABASE;
+}
+
+/* FreeTDS gives 42000 to deadlocks and much else that may pass, so only the number counts. */
+static enum error_code classify(const char *sqlstate, long native, const char *message)
+{
+    static const struct native_class classes[] = {
+        {ERROR_DUPLICATE, {2601, 2627, 2714}},
+        {ERROR_CONSTRAINT, {515, 547, 550, 3609}},
+        {ERROR_VALUE, {220, 232, 235, 241, 242, 244, 245, 248, 511, 1946, 2628, 6522, 8114, 8115, 8134, 8152, 8169}},
+        {ERROR_FORBIDDEN, {229, 230, 262, 297, 300, 916, 1088, 2760, 3906, 3952, 6102, 8104, 15247}},
+        {ERROR_NO_TABLE, {208, 3701}},
+        {ERROR_NO_COLUMN, {207}},
+        {ERROR_OWN_TRANSACTION, {226, 574, 3021, 6115}},
+        {ERROR_STATEMENT, {201, 206, 209, 213, 257, 266, 271, 273, 306, 319, 402, 421, 468, 529, 544, 545, 1033, 1919, 2715,
+                           2812, 3902, 3903, 4104, 4121, 4145, 8102, 8120, 8144, 8155, 8156}},
+        {ERROR_LOCKED, {1222}},
+        {ERROR_LINK, {596, 6005}},
+    };
+    /* FreeTDS calls an end of file a warning. Its numbers overlap the server's, so the words count too. */
+    bool hung_up = native == 20017 && strstr(message, "EOF");
+    enum error_code code = dialect_class_of(classes, COUNT(classes), native);
+
+    if (!*sqlstate || text_starts(sqlstate, "08") || hung_up)
+        return ERROR_LINK;
+    if (code || text_starts(sqlstate, "01"))
+        return code ? code : ERROR_DATABASE;
+    if (native == UNMAPPED)
+        return classify_unmapped(message);
+    if (native >= 9400 && native < 9500) /* XML */
+        return ERROR_VALUE;
+    /* RAISERROR and THROW; but Azure's own, which pass, come just before them. */
+    if (native >= 50000)
+        return strstr(message, "the server ended the transaction") ? ERROR_DATABASE : ERROR_CONSTRAINT;
+    if ((native > 100 && native < 200) || text_starts(sqlstate, "07"))
+        return ERROR_STATEMENT;
+    return text_starts(sqlstate, "22") ? ERROR_VALUE : ERROR_DATABASE;
+}
+
+static bool answered(const struct error *err)
+{
+    return strcmp(err->sqlstate, "28000") == 0 || strcmp(err->sqlstate, "42000") == 0;
+}
+
+/* With XACT_ABORT off, a row that a constraint refuses leaves the savepoints. Without ANSI_WARNINGS, the server
+ * would cut values in silence. */
+#define SETTINGS                                                                                                \
+    "SET IMPLICIT_TRANSACTIONS OFF; SET XACT_ABORT OFF; SET NOCOUNT OFF; SET ROWCOUNT 0; SET TEXTSIZE 2147483647;" \
+    " SET ANSI_WARNINGS ON; SET ANSI_NULLS ON; SET ANSI_PADDING ON; SET ARITHABORT ON; SET QUOTED_IDENTIFIER ON;"  \
+    " SET CONCAT_NULL_YIELDS_NULL ON; SET NUMERIC_ROUNDABORT OFF; SET LOCK_TIMEOUT -1;"
+
+static bool start_session(struct db *db, struct error *err)
+{
+    return db_execute(db, SETTINGS " SET TRANSACTION ISOLATION LEVEL READ COMMITTED", NO_PARAMS, err);
+}
+
+/* Prepared, a text runs as a procedure: its temporary tables would go, and its COMMIT would be an error. */
+static bool run_step(struct db *db, struct statement *statement, struct error *err)
+{
+    statement->verbatim = statement->params.count;
+    return db_run(db, statement, err);
+}
+
+static bool regain_session(struct db *db, struct error *err)
+{
+    return db_execute(db, SETTINGS " IF @@TRANCOUNT = 0 BEGIN TRANSACTION", NO_PARAMS, err);
+}
+
+#define TAG "CAST(CAST(? AS varchar(64)) AS varbinary(128))"
+#define TAGGED_SESSIONS " FROM sys.dm_exec_sessions WHERE context_info = " TAG " AND session_id <> @@SPID"
+
+static bool tag_session(struct db *db, const char *tag, struct error *err)
+{
+    return db_execute(db, "DECLARE @tag varbinary(128) = " TAG "; SET CONTEXT_INFO @tag", PARAMS(value_text(tag)), err);
+}
+
+/* A session's number is soon given to another, so the batch that ends it looks once more. */
+static bool end_tagged(struct db *db, const char *tag, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows sessions;
+    bool ended = db_select(db, &arena, "SELECT session_id" TAGGED_SESSIONS, PARAMS(value_text(tag)), &sessions, err);
+
+    for (size_t i = 0; ended && i < sessions.count; i++) {
+        int64_t id = rows_integer(&sessions, i, 0);
+
+        ended = db_execute(db, arena_printf(&arena, "IF EXISTS (SELECT 1" TAGGED_SESSIONS " AND session_id = %" PRId64 ") KILL %" PRId64, id, id),
+                           PARAMS(value_text(tag)), err);
+    }
+    return ended;
+}
+
+#define THIS_DATABASE " FROM sys.databases WHERE name = DB_NAME()"
+
+static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
+{
+    struct rows rows;
+
+    if (!db_select(db, arena, "SELECT delayed_durability" THIS_DATABASE, NO_PARAMS, &rows, err))
+        return false;
+    /* Where it is only allowed, a plain COMMIT does not ask for it. */
+    finding->ok = rows.count && rows_integer(&rows, 0, 0) != 2;
+    finding->text = finding->ok ? "commits are durable"
+                                : "a crash can lose committed batches; ALTER DATABASE CURRENT SET DELAYED_DURABILITY = ALLOWED";
+    return true;
+}
+
+static bool check_snapshot(struct db *db, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows rows;
+
+    if (!db_select(db, &arena, "SELECT snapshot_isolation_state, is_read_only, QUOTENAME(name)" THIS_DATABASE, NO_PARAMS, &rows, err))
+        return false;
+    if (rows_integer(&rows, 0, 0) == 1 || rows_integer(&rows, 0, 1))
+        return true;
+    error_put(err, ERROR_FORBIDDEN, "the database does not allow snapshots, and without one a read can miss rows or repeat them");
+    return error_hint(err, "Have its owner run: ALTER DATABASE %s SET ALLOW_SNAPSHOT_ISOLATION ON",
+                      rows.count ? rows_text(&rows, 0, 2) : "CURRENT");
+}
+
+static void send_as(struct array_column *sent, struct arena *arena)
+{
+    const struct column *column = sent->column;
+    enum type_kind kind = column->type.kind;
+    int64_t size = column->type.size ? column->type.size : column->type.max_bytes;
+
+    if (kind == TYPE_TEXT || kind == TYPE_BINARY || kind == TYPE_OTHER)
+        sent->slot.is_long = !size || size > (kind == TYPE_BINARY ? 8000 : 4000);
+    else if (kind != TYPE_FLOAT)
+        sent->placeholder = arena_printf(arena, "CAST(? AS %s)", column->declared ? column->declared : "bigint");
+}
+
+/* With a T in it, no language setting changes what a timestamp means. */
+static bool open_loader(struct db *db, const char *table, const char *on_conflict, const struct column_list *columns,
+                        struct loader **loader, struct error *err)
+{
+    (void)on_conflict, (void)err;
+    *loader = sql_array_loader(db, table, columns, send_as, ARRAY_ROWS, 'T');
+    return true;
+}
+
+/* The server moves the seed past the values itself. */
+static bool admit_identity(struct db *db, const char *table, const struct column_list *columns, bool admit,
+                           struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    bool in_transaction = db->in_transaction;
+    bool has_identity = false;
+
+    for (size_t i = 0; i < columns->count; i++)
+        has_identity |= columns->items[i]->fixed;
+    /* The setting outlasts a transaction that the server has ended, so it goes unguarded. */
+    db->in_transaction = false;
+    bool set = !has_identity ||
+               db_execute(db, arena_printf(&arena, "SET IDENTITY_INSERT %s %s", table, admit ? "ON" : "OFF"), NO_PARAMS, err);
+
+    db->in_transaction = in_transaction;
+    return set || error_hint(err, "Grant this login ALTER on the table, or leave its identity out of \"columns\".");
+}
+
+/* Comparisons ignore case, trailing spaces, trailing zero bytes and offsets, so those are compared apart. */
+static void add_compared(struct db *db, struct buffer *sql, const struct column_list *columns, char alias)
+{
+    AUTO(arena_free) struct arena arena = {0};
+
+    for (size_t i = 0; i < columns->count; i++) {
+        enum type_kind kind = columns->items[i]->type.kind;
+        const char *name = arena_printf(&arena, "%c.%s", alias, sql_name(db, &arena, columns->items[i]->name));
+
+        buffer_add_text(sql, i ? ", " : "SELECT ");
+        if (kind == TYPE_TEXT || kind == TYPE_OTHER)
+            buffer_printf(sql, "CAST(CAST(%s AS nvarchar(max)) AS varbinary(max)), DATALENGTH(CAST(%s AS nvarchar(max)))", name, name);
+        else if (kind == TYPE_BINARY)
+            buffer_printf(sql, "CAST(%s AS varbinary(max)), DATALENGTH(%s)", name, name);
+        else if (kind == TYPE_INSTANT)
+            buffer_printf(sql, "%s, DATEPART(tzoffset, %s)", name, name);
+        else
+            buffer_add_text(sql, name);
+    }
+}
+
+static void add_update(struct db *db, struct buffer *sql, const struct update *update)
+{
+    buffer_add_text(sql, "UPDATE t SET ");
+    sql_add_each(db, sql, &update->columns, "@ = s.@", ", ");
+    buffer_printf(sql, " FROM %s t JOIN %s s ON %s WHERE %s AND EXISTS (", update->target, update->stage, update->match,
+                  update->range);
+    add_compared(db, sql, &update->columns, 't');
+    buffer_add_text(sql, " EXCEPT ");
+    add_compared(db, sql, &update->columns, 's');
+    buffer_add_byte(sql, ')');
+}
+
+const struct dialect sqlserver_dialect = {
+    .name = "sqlserver",
+    .products = {"Microsoft SQL Server", "sqlserver", "mssql"},
+    /* A driver that reconnected by itself would lose the session's settings and its tag. */
+    .drivers = {{"msodbcsql", "ConnectRetryCount=0;MARS_Connection=no"},
+                {"tdsodbc", "TDS_Version=7.4;ClientCharset=UTF-8;MARS_Connection=no"}},
+    .manners = {.wide = true,
+                .national = true,
+                .max_types = true,
+                .fetches_unbound = true,
+                .hides_errors = true,
+                .counts_triggers = true,
+                /* Only the outermost COMMIT does anything, and a user's SQL may have begun others. */
+                .commit = GUARD " WHILE @@TRANCOUNT > 0 COMMIT TRANSACTION",
+                .rollback = "IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION",
+                .guard = GUARD},
+    .quote = '[',
+    .procedures_commit = true,
+    .holds_by_writing = true,
+    .lacks_if_exists = true,
+    .limit_form = LIMIT_TOP,
+    .begin_write = "BEGIN TRANSACTION",
+    .begin_snapshot = "SET TRANSACTION ISOLATION LEVEL SNAPSHOT; BEGIN TRANSACTION",
+    .savepoint = {"SAVE TRANSACTION waybill_rows", "ROLLBACK TRANSACTION waybill_rows"},
+    .insert_option = "",
+    .table_options = "",
+    .peek_option = " WITH (NOLOCK)",
+    .clock_type = "datetime2(3)",
+    .create_stage = "CREATE TABLE",
+    .list_tables = "SELECT name FROM sys.tables WHERE schema_id = SCHEMA_ID() AND name LIKE ?",
+    .list_references =
+        "SELECT k.object_id, SCHEMA_NAME(t.schema_id), t.name, a.name, b.name,"
+        " CASE WHEN k.delete_referential_action = 0 OR k.is_disabled = 1 THEN 0 ELSE 1 END"
+        " FROM sys.foreign_keys k JOIN sys.tables t ON t.object_id = k.parent_object_id"
+        " JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id"
+        " JOIN sys.columns a ON a.object_id = c.parent_object_id AND a.column_id = c.parent_column_id"
+        " JOIN sys.columns b ON b.object_id = c.referenced_object_id AND b.column_id = c.referenced_column_id"
+        " WHERE k.referenced_object_id = OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)) ORDER BY 1",
+    /* A login that may not see other sessions sees only its own, and must take the tagged one to be at work. */
+    .session_busy = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE session_id <> @@SPID)"
+                    " OR EXISTS (SELECT 1" TAGGED_SESSIONS " AND status IN ('running', 'active'))",
+    .classify = classify,
+    .answered = answered,
+    .start_session = start_session,
+    /* A batch stops at its first error; and what follows a ROLLBACK in it waits for a COMMIT that never comes. */
+    .lend_session = "SET XACT_ABORT ON; IF @@TRANCOUNT > 0 SET IMPLICIT_TRANSACTIONS ON",
+    .run_step = run_step,
+    .regain_session = regain_session,
+    .locate_ledger = "SELECT QUOTENAME(DB_NAME()) + '.' + QUOTENAME(COALESCE(OBJECT_SCHEMA_NAME(OBJECT_ID('waybill_ledger')), 'dbo'))"
+                     " + '.waybill_ledger'",
+    .tag_session = tag_session,
+    .end_tagged = end_tagged,
+    .check_durability = check_durability,
+    .check_snapshot = check_snapshot,
+    .describe_table = sqlserver_describe_table,
+    .describe_query = sqlserver_describe_query,
+    .read = sqlserver_read,
+    .column_type = sqlserver_column_type,
+    .open_loader = open_loader,
+    .admit_identity = admit_identity,
+    .add_update = add_update,
+};
