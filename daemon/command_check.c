@@ -4,25 +4,27 @@
 
 #include "base/system.h"
 #include "batch/spool.h"
+#include "check.h"
 #include "commands.h"
-#include "dialect/dialect.h"
+#include "dialect/proof.h"
 #include "output.h"
 #include "queue/schema.h"
 
-static bool report(bool ok, const char *subject, const char *text)
+bool check_report(bool ok, const char *subject, const char *text)
 {
     AUTO(arena_free) struct arena arena = {0};
 
     printf("%-6s %s\n", ok ? "ok" : "FAILED",
-           make_printable(arena_printf(&arena, "%s: %s", subject, text), true));
+           make_printable(arena_printf(&arena, "%s%s%s", subject, text ? ": " : "", text ? text : ""), true));
+    (void)fflush(stdout);
     return ok;
 }
 
-static bool report_error(const char *subject, const struct error *err)
+bool check_report_error(const char *subject, const struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
 
-    return report(false, subject, error_describe(err, &arena));
+    return check_report(false, subject, error_describe(err, &arena));
 }
 
 static bool check_queue(const struct config *config, struct arena *arena)
@@ -41,12 +43,12 @@ static bool check_queue(const struct config *config, struct arena *arena)
             "SELECT coalesce((SELECT pg_has_role(nspowner, 'USAGE') FROM pg_namespace WHERE nspname = 'waybill'),"
             " has_database_privilege(current_database(), 'CREATE'))::int",
             NO_PARAMS, &may, &err))
-        return report_error("queue", &err);
+        return check_report_error("queue", &err);
     if (!rows_integer(&may, 0, 0))
-        return report(
+        return check_report(
             false, "queue",
             "this role neither owns the waybill schema nor may create it; grant it one or the other");
-    return report(true, "queue",
+    return check_report(true, "queue",
                   version == schema_version()
                       ? arena_printf(arena, "the schema is at version %" PRId64, version)
                       : "connected; \"waybill run\" or \"waybill migrate\" will install the schema");
@@ -57,8 +59,8 @@ static bool check_spool(const struct config *config)
     struct error err;
 
     return spool_store_prepare(&(struct spool_store){config->spool_dir, NULL}, &err)
-               ? report(true, "spool", config->spool_dir)
-               : report_error("spool", &err);
+               ? check_report(true, "spool", config->spool_dir)
+               : check_report_error("spool", &err);
 }
 
 /* The ledger and the stages are ordinary tables, so one is made, written and dropped. */
@@ -77,18 +79,27 @@ static bool check_privileges(struct db *db, const char *subject, struct arena *a
             db_execute(db, arena_printf(arena, "UPDATE %s SET n = n + 1", table), NO_PARAMS, &err) &&
             db_execute(db, arena_printf(arena, "DELETE FROM %s", table), NO_PARAMS, &err);
 
-        if (db_execute(db, arena_printf(arena, "DROP TABLE %s", table), NO_PARAMS,
+        if (db_execute(db, arena_printf(arena, "DROP TABLE %s%s", table, db->dialect->drop_option ? db->dialect->drop_option : ""), NO_PARAMS,
                        written ? &err : &dropping) &&
             written)
-            return report(true, subject, "may create, write and drop tables");
+            return check_report(true, subject, "may create, write and drop tables");
     }
     error_put_hint(&err,
                    "A target's login must be able to create, write and drop tables in its default schema. "
                    "If this is only a source, set read_only = yes.");
-    return report_error(subject, &err);
+    return check_report_error(subject, &err);
 }
 
-static bool check_connection(const struct config *config, const struct connection_config *connection,
+/* A connection that may be written to need not be a source, so for it this is only news. */
+static bool check_source(struct db *db, const struct connection_config *connection, const char *subject, struct arena *arena)
+{
+    struct error err;
+
+    return !db->dialect->check_snapshot || db->dialect->check_snapshot(db, &err) ||
+           check_report(!connection->read_only, subject, arena_printf(arena, "cannot be a source: %s", error_describe(&err, arena)));
+}
+
+static bool check_connection(const struct config *config, const struct connection_config *connection, bool deep,
                              struct arena *arena)
 {
     const char *subject = arena_printf(arena, "connection %s", connection->name);
@@ -100,17 +111,24 @@ static bool check_connection(const struct config *config, const struct connectio
     link_init(&link);
     if (!dialect_connect(connection, connection->read_only ? ACCESS_READ : ACCESS_WRITE,
                          config->net_timeout_ms, &link, &db, &err))
-        return report_error(subject, &err);
-    report(true, subject,
-           arena_printf(arena, "%s through %s%s", db->product, connection->odbc ? "ODBC" : "libpq",
+        return check_report_error(subject, &err);
+    check_report(true, subject,
+           arena_printf(arena, "%s through %s%s%s", db->product, connection->odbc ? "ODBC" : "libpq",
+                        db->dialect == &generic_dialect ? ", with the generic dialect" : "",
                         connection->read_only ? ", read-only" : ""));
+    if (!check_source(db, connection, subject, arena))
+        return false;
     if (connection->read_only)
-        return true;
+        return !deep || check_report(true, subject, "the deep check writes, so it was left out");
     bool durable = db->dialect->check_durability(db, arena, &durability, &err)
-                       ? report(durability.ok, subject, durability.text)
-                       : report_error(subject, &err);
+                       ? check_report(durability.ok, subject, durability.text)
+                       : check_report_error(subject, &err);
 
-    return check_privileges(db, subject, arena) && durable;
+    if (!check_privileges(db, subject, arena))
+        return false;
+    if (deep)
+        return check_deep(config, connection) && durable;
+    return (proof_require(db, connection->name, &err) || check_report_error(subject, &err)) && durable;
 }
 
 int command_check(const struct invocation *invocation)
@@ -118,19 +136,20 @@ int command_check(const struct invocation *invocation)
     AUTO(arena_free) struct arena arena = {0};
     const struct config *config = invocation->config;
     const struct connection_config *only;
+    bool deep = member_flag(invocation->options, "deep");
     struct error err;
 
     if (*invocation->arguments) {
         if (config_find_connection(config, *invocation->arguments, &only, &err))
-            return check_connection(config, only, &arena) ? EXIT_SUCCESS : EXIT_FAILURE;
+            return check_connection(config, only, deep, &arena) ? EXIT_SUCCESS : EXIT_FAILURE;
         print_error(&err);
         return EXIT_USAGE;
     }
-    bool ok = report(true, "configuration", config->path);
+    bool ok = check_report(true, "configuration", config->path);
 
     ok &= check_queue(config, &arena);
     ok &= check_spool(config);
     for (const struct connection_config *each = config->connections; each; each = each->next)
-        ok &= check_connection(config, each, &arena);
+        ok &= check_connection(config, each, deep, &arena);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
