@@ -9,6 +9,7 @@ from harness.injector import Injector
 from harness.relay import Relay
 from harness.servers import MariaDB, Postgres
 from harness.util import ROOT
+from harness.vendors import VENDOR_DATABASES
 from harness.waybill import Waybill
 
 
@@ -37,6 +38,8 @@ def database(request, tmp_path, cleanup):
     def make(engine, server=None, **options):
         if engine == "sqlite":
             made = SqliteDatabase(tmp_path, **options)
+        elif engine in VENDOR_DATABASES:
+            made = VENDOR_DATABASES[engine]()
         elif engine == "mariadb":
             made = MariaDatabase(server or request.getfixturevalue("mariadb"))
         else:

@@ -92,7 +92,8 @@ enum access {
 struct manners {
     bool wide;            /* text crosses as UTF-16 */
     bool national;        /* text parameters are declared so too, or the server narrows them */
-    bool max_types;       /* a parameter is declared with 8,000 bytes, or with no limit */
+    bool steady_sizes;    /* a short parameter is declared with 8,000 bytes, so that the server keeps one plan */
+    bool unlimited_size;  /* a long one is declared with size 0, rather than with a LONG type */
     bool no_bigint;       /* integers cross as text */
     bool fetches_unbound; /* a column that is bound cannot be fetched again */
     bool hides_errors;    /* behind SQL_SUCCESS_WITH_INFO and SQL_NO_DATA */

@@ -46,7 +46,7 @@ static struct bound lay_out(struct run *run, const struct slot *slot, const stru
 
 static SQLSMALLINT sql_type_of(const struct run *run, const struct slot *slot)
 {
-    bool long_type = slot->is_long && !run->manners->max_types;
+    bool long_type = slot->is_long && !run->manners->unlimited_size;
 
     if (slot->sql_type)
         return (SQLSMALLINT)slot->sql_type;
@@ -59,22 +59,29 @@ static SQLSMALLINT sql_type_of(const struct run *run, const struct slot *slot)
     return long_type ? SQL_LONGVARCHAR : SQL_VARCHAR;
 }
 
-/* A size that does not follow the values lets the server keep one plan for the statement. */
-static size_t declared_size(const struct run *run, const struct slot *slot, const struct bound *bound)
+static size_t short_limit(const struct slot *slot)
 {
-    size_t limit = slot->form == VALUE_BYTES ? 2 * SHORT_LIMIT : SHORT_LIMIT;
-
-    if (slot->sql_type)
-        return (size_t)slot->size;
-    if (!run->manners->max_types || slot->form == VALUE_INTEGER || slot->form == VALUE_REAL)
-        return MAX(bound->widest, 1);
-    return slot->is_long || bound->widest > limit ? 0 : limit;
+    return slot->form == VALUE_BYTES ? 2 * SHORT_LIMIT : SHORT_LIMIT;
 }
 
-static bool bind_column(struct run *run, size_t column, const struct slot *slot, const struct value *values,
+static size_t declared_size(const struct run *run, const struct slot *slot, const struct bound *bound)
+{
+    if (slot->sql_type)
+        return (size_t)slot->size;
+    if (slot->is_long && run->manners->unlimited_size)
+        return 0;
+    if (run->manners->steady_sizes && slot->form != VALUE_INTEGER && slot->form != VALUE_REAL)
+        return MAX(bound->widest, short_limit(slot));
+    return MAX(bound->widest, 1);
+}
+
+static bool bind_column(struct run *run, size_t column, struct slot given, const struct value *values,
                         size_t width, size_t sets)
 {
+    const struct slot *slot = &given;
     struct bound bound = lay_out(run, slot, values, width, sets);
+
+    given.is_long |= run->manners->wide && bound.widest > short_limit(slot);
 
     return odbc_check(run, SQLBindParameter(run->handle, (SQLUSMALLINT)(column + 1), SQL_PARAM_INPUT,
                                             odbc_c_type(run, slot->form), sql_type_of(run, slot),
@@ -84,13 +91,13 @@ static bool bind_column(struct run *run, size_t column, const struct slot *slot,
 
 static bool bind_single(struct run *run, size_t column, struct value value)
 {
-    struct slot slot = {value.form, .is_long = run->manners->wide && value.size > 2 * SHORT_LIMIT};
+    struct slot slot = {.form = value.form};
 
     if (value.form == VALUE_INTEGER && run->manners->no_bigint) {
         slot = (struct slot){VALUE_TEXT, .sql_type = SQL_DECIMAL, .size = 19};
         value = value_text(arena_printf(&run->arena, "%" PRId64, value.integer));
     }
-    return bind_column(run, column, &slot, &value, 1, 1);
+    return bind_column(run, column, slot, &value, 1, 1);
 }
 
 static bool bind_sets(struct run *run)
@@ -103,7 +110,7 @@ static bool bind_sets(struct run *run)
     for (size_t i = 0; i < statement->sets; i++)
         run->statuses[i] = SQL_PARAM_UNUSED;
     for (size_t i = 0; i < width; i++)
-        if (!bind_column(run, i, &statement->slots[i], statement->params.values + i, width, statement->sets))
+        if (!bind_column(run, i, statement->slots[i], statement->params.values + i, width, statement->sets))
             return false;
     /* A driver that is never sent several sets need not know of arrays. */
     if (statement->sets == 1 && !run->odbc->prepared_for_sets)

@@ -6,8 +6,11 @@ import subprocess
 
 from .servers import PASSWORD, USER, program
 
-ENGINES = ["postgresql", "psqlodbc", "mariadb", "sqlite"]
-SERVER_ENGINES = ENGINES[:3]
+# These join in where the variable holds an ODBC string; see vendors.py.
+VENDORS = {"sqlserver": "WAYBILL_TEST_SQLSERVER", "oracle": "WAYBILL_TEST_ORACLE"}
+OWN_ENGINES = ["postgresql", "psqlodbc", "mariadb", "sqlite"]
+ENGINES = OWN_ENGINES + [engine for engine, variable in VENDORS.items() if os.environ.get(variable)]
+SERVER_ENGINES = [engine for engine in ENGINES if engine != "sqlite"]
 NUMBERS = itertools.count(1)
 
 

@@ -4,6 +4,7 @@ import socket
 import struct
 import threading
 
+from .databases import VENDORS
 from .util import free_port
 
 # What a hook may decide about bytes on their way.
@@ -49,9 +50,12 @@ class Link:
             self.delayed = data
             close(self.client)
 
+    def legible(self, data):
+        return data.replace(b"\0", b"") if self.relay.wide else data
+
     def upstream(self, data):
         self.sent += len(data)
-        if not self.fate and (hook := self.relay.on_request) and (fate := hook(self, data)):
+        if not self.fate and (hook := self.relay.on_request) and (fate := hook(self, self.legible(data))):
             self.decide(fate, data)
             if fate == LOSE_REPLY:
                 self.server.sendall(data)
@@ -91,6 +95,8 @@ class Relay:
 
     def __init__(self, database, listen=socket.create_server):
         self.server_port = database.port
+        # Hooks look for ASCII, which these send as UTF-16.
+        self.wide = getattr(database, "engine", None) in VENDORS
         self.port = database.port = free_port()
         self.on_request = self.on_reply = None
         self.down = False

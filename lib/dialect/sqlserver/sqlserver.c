@@ -5,8 +5,10 @@
 #include "dialect/sqlserver/sqlserver.h"
 
 #include <inttypes.h>
+#include <sqlext.h>
 
 #include "base/text.h"
+#include "db/odbc.h"
 
 #define GUARD "IF @@TRANCOUNT = 0 THROW 50000, 'the server ended the transaction', 1;"
 
@@ -82,6 +84,11 @@ static bool answered(const struct error *err)
 
 static bool start_session(struct db *db, struct error *err)
 {
+    AUTO(arena_free) struct arena arena = {0};
+
+    /* FreeTDS cuts a value to the size declared, even to 0. Microsoft's would make a LONG type ntext, which the
+     * newer collations refuse. */
+    db->manners.unlimited_size = strstr(odbc_info_text(db, SQL_DRIVER_NAME, &arena), "msodbcsql");
     return db_execute(db, SETTINGS " SET TRANSACTION ISOLATION LEVEL READ COMMITTED", NO_PARAMS, err);
 }
 
@@ -231,7 +238,7 @@ const struct dialect sqlserver_dialect = {
                 {"tdsodbc", "TDS_Version=7.4;ClientCharset=UTF-8;MARS_Connection=no"}},
     .manners = {.wide = true,
                 .national = true,
-                .max_types = true,
+                .steady_sizes = true,
                 .fetches_unbound = true,
                 .hides_errors = true,
                 .counts_triggers = true,
