@@ -9,7 +9,10 @@ packages_for() {
     demo) echo postgresql sqlite3 libsqliteodbc unixodbc python3 python3-psycopg2 ;;
     test) echo postgresql mariadb-server-core mariadb-client-core sqlite3 unixodbc odbc-postgresql odbc-mariadb libsqliteodbc \
         libcmocka-dev python3 python3-pytest python3-pytest-xdist python3-psycopg2 python3-pymysql \
-        spin nftables iproute2 tzdata pgbouncer git ;;
+        spin nftables iproute2 tzdata pgbouncer git \
+        python3-pyodbc libh2-java
+        command -v javac >/dev/null || echo default-jdk-headless
+        command -v npm >/dev/null || echo npm ;;
     deb) echo dpkg-dev debhelper ;;
     service) echo systemd util-linux procps lintian man-db prometheus ;;
     lint) echo clang-format clang-tidy shellcheck flake8 libcmocka-dev ;;

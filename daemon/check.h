@@ -17,7 +17,7 @@ struct bench {
     const struct connection_config *connection;
     struct arena arena;
     struct link link;
-    struct db *db; /* the judge's own */
+    struct db *db;     /* the judge's own */
     const char *table; /* the scratch table's name, as the catalogue has it */
     json_t *batch_ids;
     int64_t rejected;   /* by the last batch */

@@ -51,25 +51,25 @@ bool bench_open(struct bench *bench, const struct config *config, const struct c
         return error_errno(err, "could not make a temporary directory; TMPDIR says where");
     if (!dialect_connect(connection, ACCESS_WRITE, config->net_timeout_ms, &bench->link, &bench->db, err))
         return false;
-    bench->table = sql_folded(bench->db, &bench->arena, arena_printf(&bench->arena, "waybill_check_%s", random_token(&bench->arena)));
+    bench->table = sql_folded(bench->db, &bench->arena,
+                              arena_printf(&bench->arena, "waybill_check_%s", random_token(&bench->arena)));
     return true;
 }
 
-/* With `batch_ids`, of their ledger rows; otherwise of the job's stages. */
-static bool sweep(struct bench *bench, struct job job, const json_t *batch_ids, struct error *err)
+static bool delete_own(struct bench *bench, const char *sql, struct value key, struct error *err)
 {
-    job.target = bench->connection->name;
-    job.prune = batch_ids;
-
-    json_auto_t *report = attempt_sweep(&bench->host, &job);
-    return member_flag(report, "clean") || error_set(err, ERROR_DATABASE, "%s", member_text(report, "error"));
+    return db_execute(bench->db, sql, PARAMS(key), err) || err->code == ERROR_NO_TABLE;
 }
 
 bool bench_clear(struct bench *bench, struct error *err)
 {
-    return tables_drop(bench->db, bench->table, err) && sweep(bench, bench_job(bench, "sweep"), bench->batch_ids, err) &&
-           (db_execute(bench->db, "DELETE FROM waybill_turn WHERE started_us = ?", PARAMS(value_integer(STARTED_US)), err) ||
-            err->code == ERROR_NO_TABLE);
+    bool cleared = tables_drop(bench->db, bench->table, err);
+
+    for (size_t i = 0; cleared && i < json_array_size(bench->batch_ids); i++)
+        cleared = delete_own(bench, "DELETE FROM waybill_ledger WHERE batch_id = ?",
+                             value_text(json_string_value(json_array_get(bench->batch_ids, i))), err);
+    return cleared &&
+           delete_own(bench, "DELETE FROM waybill_turn WHERE started_us = ?", value_integer(STARTED_US), err);
 }
 
 void bench_close(struct bench *bench)
@@ -86,16 +86,20 @@ struct job bench_job(struct bench *bench, const char *kind)
 {
     const char *high = random_token(&bench->arena);
     const char *low = random_token(&bench->arena);
-    const char *id = arena_printf(&bench->arena, "%.8s-%.4s-%s-%.4s-%s", high, high + 8, high + 12, low, low + 4);
+    const char *id =
+        arena_printf(&bench->arena, "%.8s-%.4s-%s-%.4s-%s", high, high + 8, high + 12, low, low + 4);
 
     json_array_append_new(bench->batch_ids, json_string(id));
-    return (struct job){.batch_id = id, .kind = kind, .attempt = 1, .claimed_us = time(NULL) * INT64_C(1000000), .by_owner = true};
+    return (struct job){.batch_id = id,
+                        .kind = kind,
+                        .target = bench->connection->name,
+                        .attempt = 1,
+                        .claimed_us = time(NULL) * INT64_C(1000000),
+                        .by_owner = true};
 }
 
 bool bench_attempt(struct bench *bench, const struct job *job, struct error *err)
 {
-    struct error ignored;
-
     bench->rejected = 0;
     progress_reset(&bench->host.progress);
 
@@ -103,18 +107,21 @@ bool bench_attempt(struct bench *bench, const struct job *job, struct error *err
     const char *verdict = member_text(report, "verdict");
 
     if (!member_flag(report, "clean"))
-        sweep(bench, *job, NULL, &ignored);
+        json_decref(attempt_sweep(&bench->host, job));
     return strcmp(verdict, "done") == 0 ||
-           error_set(err, strcmp(verdict, "abandoned") == 0 ? ERROR_CONSTRAINT : ERROR_DATABASE, "%s", member_text(report, "error"));
+           error_set(err, strcmp(verdict, "abandoned") == 0 ? ERROR_CONSTRAINT : ERROR_DATABASE, "%s",
+                     member_text(report, "error"));
 }
 
-static bool write_spool(struct bench *bench, const struct job *job, const struct sample *sample, struct error *err)
+static bool write_spool(struct bench *bench, const struct job *job, const struct sample *sample,
+                        struct error *err)
 {
     struct column columns[] = {
         {.name = "id", .declared = "", .collation = "", .type = type_integer(32, false), .key_position = 1},
         sample->value_column,
     };
-    const struct spool_header header = {job->attempt, STARTED_US, {.engine = "", .columns = columns, .width = COUNT(columns)}};
+    const struct spool_header header = {
+        job->attempt, STARTED_US, {.engine = "", .columns = columns, .width = COUNT(columns)}};
     AUTO(spool_close) struct spool *spool = NULL;
     bool written = spool_create(&bench->host.store, job->batch_id, &header, &spool, err);
 
@@ -128,9 +135,10 @@ bool bench_send(struct bench *bench, struct job *job, const char *options, const
 {
     const char *name = bench->connection->name;
 
-    job->payload = arena_printf(&bench->arena,
-                                "{\"source\": {\"connection\": \"%s\", \"table\": \"%s\"}, \"target\": {\"connection\": \"%s\"}, %s}",
-                                name, bench->table, name, options);
+    job->payload = arena_printf(
+        &bench->arena,
+        "{\"source\": {\"connection\": \"%s\", \"table\": \"%s\"}, \"target\": {\"connection\": \"%s\"}, %s}",
+        name, bench->table, name, options);
 
     bool done = write_spool(bench, job, sample, err) && bench_attempt(bench, job, err);
     spool_store_remove(&bench->host.store, job->batch_id, job->attempt);
@@ -149,8 +157,11 @@ bool bench_read(struct bench *bench, struct column *column, struct row_sink sink
         return error_set(err, ERROR_NO_TABLE, "the scratch table cannot be found as it was created");
     *column = table.columns[1];
 
-    bool complete = db_begin(db, db->dialect->begin_write, err) &&
-                    db->dialect->read(db, &(struct selection){.table = &table, .columns = table_columns(&table, &bench->arena)}, sink, err);
+    bool complete =
+        db_begin(db, db->dialect->begin_write, err) &&
+        db->dialect->read(
+            db, &(struct selection){.table = &table, .columns = table_columns(&table, &bench->arena)}, sink,
+            err);
     db_rollback(db);
     return complete;
 }

@@ -11,11 +11,13 @@
 #define SNAPSHOT_TRIES 10
 
 /* Rows are spelt as a digit for the key and a letter for the value. */
-static bool send_spelt(struct bench *bench, struct job *job, const char *options, const char *spelt, struct error *err)
+static bool send_spelt(struct bench *bench, struct job *job, const char *options, const char *spelt,
+                       struct error *err)
 {
     size_t count = strlen(spelt) / 2;
     struct value *rows = ARENA_NEW(&bench->arena, struct value, 2 * count);
-    const struct column letter = {.name = "letter", .declared = "", .collation = "", .type = {TYPE_TEXT, .size = 4}};
+    const struct column letter = {
+        .name = "letter", .declared = "", .collation = "", .type = {TYPE_TEXT, .size = 4}};
 
     for (size_t i = 0; i < 2 * count; i++)
         rows[i] = i % 2 ? value_slice(VALUE_TEXT, spelt + i, 1) : value_integer(spelt[i] - '0');
@@ -27,15 +29,19 @@ static bool holds(struct bench *bench, const char *expected, struct error *err)
     AUTO(buffer_free) struct buffer found = {0};
     struct rows rows;
 
-    if (!db_select(bench->db, &bench->arena, arena_printf(&bench->arena, "SELECT * FROM %s ORDER BY 1", bench->table), NO_PARAMS, &rows, err))
+    if (!db_select(bench->db, &bench->arena,
+                   arena_printf(&bench->arena, "SELECT * FROM %s ORDER BY 1", bench->table), NO_PARAMS, &rows,
+                   err))
         return false;
     for (size_t i = 0; i < rows.count * rows.width; i++)
         buffer_add_text(&found, rows.cells[i] ? rows.cells[i] : "-");
     return strcmp(buffer_text(&found), expected) == 0 ||
-           error_set(err, ERROR_TARGET, "the table should hold %s, but holds %s", expected, found.size ? found.data : "nothing");
+           error_set(err, ERROR_TARGET, "the table should hold %s, but holds %s", expected,
+                     found.size ? found.data : "nothing");
 }
 
-static bool load(struct bench *bench, const char *options, const char *sent, const char *expected, struct error *err)
+static bool load(struct bench *bench, const char *options, const char *sent, const char *expected,
+                 struct error *err)
 {
     struct job job = bench_job(bench, "transfer");
 
@@ -57,7 +63,8 @@ static bool check_upsert(struct bench *bench, struct error *err)
 
 static bool check_replace(struct bench *bench, struct error *err)
 {
-    return load(bench, "\"mode\": \"replace\"", "2x3c", "2x3c", err) && load(bench, "\"mode\": \"replace\"" STAGED, "4d", "4d", err);
+    return load(bench, "\"mode\": \"replace\"", "2x3c", "2x3c", err) &&
+           load(bench, "\"mode\": \"replace\"" STAGED, "4d", "4d", err);
 }
 
 static bool check_mirror(struct bench *bench, struct error *err)
@@ -79,9 +86,10 @@ static bool check_script(struct bench *bench, struct error *err)
 {
     struct job job = bench_job(bench, "sql");
 
-    job.payload = arena_printf(&bench->arena,
-                               "{\"connection\": \"%s\", \"sql\": \"UPDATE %s SET id = id + 2 WHERE id > 1\", \"expect_rows\": 1}",
-                               bench->connection->name, bench->table);
+    job.payload = arena_printf(
+        &bench->arena,
+        "{\"connection\": \"%s\", \"sql\": \"UPDATE %s SET id = id + 2 WHERE id > 1\", \"expect_rows\": 1}",
+        bench->connection->name, bench->table);
     for (; job.attempt <= 2; job.attempt++)
         if (!bench_attempt(bench, &job, err))
             return false;
@@ -95,14 +103,15 @@ static bool delete_all(struct bench *bench, struct db *db, struct error *err)
 
 static bool check_rollback(struct bench *bench, struct error *err)
 {
-    bool deleted = db_begin(bench->db, bench->db->dialect->begin_write, err) && delete_all(bench, bench->db, err) &&
-                   holds(bench, "", err);
+    bool deleted = db_begin(bench->db, bench->db->dialect->begin_write, err) &&
+                   delete_all(bench, bench->db, err) && holds(bench, "", err);
 
     db_rollback(bench->db);
     return deleted && holds(bench, "1a2b", err);
 }
 
-static bool connect_again(struct bench *bench, enum access access, struct link *link, struct db **db, struct error *err)
+static bool connect_again(struct bench *bench, enum access access, struct link *link, struct db **db,
+                          struct error *err)
 {
     link_init(link);
     return dialect_connect(bench->connection, access, bench->host.config->net_timeout_ms, link, db, err);
@@ -113,13 +122,14 @@ static bool check_cut(struct bench *bench, struct error *err)
 {
     struct link link;
     struct db *db;
-    bool deleted = connect_again(bench, ACCESS_WRITE, &link, &db, err) && db_begin(db, db->dialect->begin_write, err) &&
-                   delete_all(bench, db, err);
+    bool deleted = connect_again(bench, ACCESS_WRITE, &link, &db, err) &&
+                   db_begin(db, db->dialect->begin_write, err) && delete_all(bench, db, err);
 
     link_cut(&link);
     db_close(&db);
     return deleted &&
-           db_execute(bench->db, arena_printf(&bench->arena, "UPDATE %s SET letter = letter", bench->table), NO_PARAMS, err) &&
+           db_execute(bench->db, arena_printf(&bench->arena, "UPDATE %s SET letter = letter", bench->table),
+                      NO_PARAMS, err) &&
            holds(bench, "1a2b", err);
 }
 
@@ -140,7 +150,8 @@ static bool read_across_delete(struct bench *bench, struct db *reader, int *coun
     /* Where a reader may hold locks instead, the delete would wait for ever. */
     if (reader->dialect->embedded || reader->dialect->needs_proof) {
         bench->remark = "not tried against a writer, which it may lock out";
-    } else if (!db_execute(reader, arena_printf(&bench->arena, "SELECT count(*) FROM %s", bench->table), NO_PARAMS, err) ||
+    } else if (!db_execute(reader, arena_printf(&bench->arena, "SELECT count(*) FROM %s", bench->table),
+                           NO_PARAMS, err) ||
                !delete_all(bench, bench->db, err)) {
         db_rollback(reader);
         return false;
@@ -159,7 +170,8 @@ static bool check_snapshot(struct bench *bench, struct error *err)
     /* Some servers give no snapshot of a table that is only seconds old. */
     for (int tries = 1; !read_across_delete(bench, reader, &count, err); tries++) {
         if (err->code == ERROR_FORBIDDEN && reader->dialect->check_snapshot) {
-            bench->remark = arena_printf(&bench->arena, "not tried, as it can only be a target: %s", err->message);
+            bench->remark =
+                arena_printf(&bench->arena, "not tried, as it can only be a target: %s", err->message);
             return true;
         }
         if (err->code != ERROR_DATABASE || tries == SNAPSHOT_TRIES)
@@ -197,7 +209,8 @@ static bool run_cases(struct bench *bench)
         struct error err;
 
         bench->remark = NULL;
-        bool ready = !cases[i].needs_rows || (tables_drop(bench->db, bench->table, &err) && load(bench, APPEND, "1a2b", "1a2b", &err));
+        bool ready = !cases[i].needs_rows || (tables_drop(bench->db, bench->table, &err) &&
+                                              load(bench, APPEND, "1a2b", "1a2b", &err));
 
         if (ready && cases[i].check(bench, &err))
             check_report(true, cases[i].claim, bench->remark);

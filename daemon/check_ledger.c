@@ -48,12 +48,14 @@ static bool rival_open(struct bench *bench, struct rival *rival, struct job job,
 {
     bench_host_init(&rival->host, bench->host.config);
     rival->job = job;
-    rival->transfer = (struct transfer){.host = &rival->host, .job = &rival->job, .target_config = bench->connection};
+    rival->transfer =
+        (struct transfer){.host = &rival->host, .job = &rival->job, .target_config = bench->connection};
     return session_open(&rival->transfer, bench->connection, ACCESS_WRITE, &rival->transfer.target, err);
 }
 
 /* Unless it is `findable`, the earlier attempt's session bears another batch's tag, and cannot be ended. */
-static bool race_open(struct bench *bench, struct race *race, int64_t later_attempt, bool findable, struct error *err)
+static bool race_open(struct bench *bench, struct race *race, int64_t later_attempt, bool findable,
+                      struct error *err)
 {
     struct job job = bench_job(bench, "sql");
 
@@ -74,7 +76,8 @@ static void *take_step(void *context)
 }
 
 /* Returns whether the step is still running after that long. */
-static bool waits_in(struct rival *rival, bool (*step)(struct transfer *, struct error *), int64_t patience_ms)
+static bool waits_in(struct rival *rival, bool (*step)(struct transfer *, struct error *),
+                     int64_t patience_ms)
 {
     rival->step = step;
     rival->running = pthread_create(&rival->thread, NULL, take_step, rival) == 0;
@@ -135,7 +138,8 @@ bool check_fence_waits(struct bench *bench, struct error *err)
     AUTO(race_free) struct race race = {0};
 
     return race_open(bench, &race, 2, false, err) && overlap(&race, ledger_settle, err) &&
-           (race.later.transfer.committed || went_wrong(&race.later, "it did not find the batch committed", err));
+           (race.later.transfer.committed ||
+            went_wrong(&race.later, "it did not find the batch committed", err));
 }
 
 bool check_fence_shuts_out(struct bench *bench, struct error *err)
@@ -146,7 +150,8 @@ bool check_fence_shuts_out(struct bench *bench, struct error *err)
     if (!race_open(bench, &race, 2, false, err) || !ledger_settle(&earlier->transfer, err) ||
         !ledger_settle(&race.later.transfer, err))
         return false;
-    if ((earlier->succeeded = claim(&earlier->transfer, &earlier->err)) || earlier->err.code != ERROR_SUPERSEDED)
+    if ((earlier->succeeded = claim(&earlier->transfer, &earlier->err)) ||
+        earlier->err.code != ERROR_SUPERSEDED)
         return went_wrong(earlier, "the old attempt's claim was not turned away", err);
     transaction_abort(&earlier->transfer);
     return claim(&race.later.transfer, err);
@@ -159,12 +164,15 @@ bool check_orphan(struct bench *bench, struct error *err)
 
     if (!race_open(bench, &race, 2, true, err) || !claim_first(&race.earlier.transfer, err))
         return false;
-    bool waited = waits_in(&race.later, ledger_settle, bench->db->dialect->end_tagged ? EVICTION_MS : WAIT_MS);
+    bool waited =
+        waits_in(&race.later, ledger_settle, bench->db->dialect->end_tagged ? EVICTION_MS : WAIT_MS);
 
     if (!waited && race.later.succeeded && commit(&race.earlier, err))
         return error_set(err, ERROR_TARGET, "it could still commit after the fence");
-    bench->remark = waited ? "this login cannot end it, so a retry waits until the server does" : "it was ended";
+    bench->remark =
+        waited ? "this login cannot end it, so a retry waits until the server does" : "it was ended";
     transaction_abort(&race.earlier.transfer);
     rival_join(&race.later);
-    return race.later.transfer.fenced || went_wrong(&race.later, "the next attempt did not get the fence", err);
+    return race.later.transfer.fenced ||
+           went_wrong(&race.later, "the next attempt did not get the fence", err);
 }

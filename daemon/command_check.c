@@ -49,9 +49,9 @@ static bool check_queue(const struct config *config, struct arena *arena)
             false, "queue",
             "this role neither owns the waybill schema nor may create it; grant it one or the other");
     return check_report(true, "queue",
-                  version == schema_version()
-                      ? arena_printf(arena, "the schema is at version %" PRId64, version)
-                      : "connected; \"waybill run\" or \"waybill migrate\" will install the schema");
+                        version == schema_version()
+                            ? arena_printf(arena, "the schema is at version %" PRId64, version)
+                            : "connected; \"waybill run\" or \"waybill migrate\" will install the schema");
 }
 
 static bool check_spool(const struct config *config)
@@ -79,8 +79,10 @@ static bool check_privileges(struct db *db, const char *subject, struct arena *a
             db_execute(db, arena_printf(arena, "UPDATE %s SET n = n + 1", table), NO_PARAMS, &err) &&
             db_execute(db, arena_printf(arena, "DELETE FROM %s", table), NO_PARAMS, &err);
 
-        if (db_execute(db, arena_printf(arena, "DROP TABLE %s%s", table, db->dialect->drop_option ? db->dialect->drop_option : ""), NO_PARAMS,
-                       written ? &err : &dropping) &&
+        if (db_execute(db,
+                       arena_printf(arena, "DROP TABLE %s%s", table,
+                                    db->dialect->drop_option ? db->dialect->drop_option : ""),
+                       NO_PARAMS, written ? &err : &dropping) &&
             written)
             return check_report(true, subject, "may create, write and drop tables");
     }
@@ -91,16 +93,18 @@ static bool check_privileges(struct db *db, const char *subject, struct arena *a
 }
 
 /* A connection that may be written to need not be a source, so for it this is only news. */
-static bool check_source(struct db *db, const struct connection_config *connection, const char *subject, struct arena *arena)
+static bool check_source(struct db *db, const struct connection_config *connection, const char *subject,
+                         struct arena *arena)
 {
     struct error err;
 
     return !db->dialect->check_snapshot || db->dialect->check_snapshot(db, &err) ||
-           check_report(!connection->read_only, subject, arena_printf(arena, "cannot be a source: %s", error_describe(&err, arena)));
+           check_report(!connection->read_only, subject,
+                        arena_printf(arena, "cannot be a source: %s", error_describe(&err, arena)));
 }
 
-static bool check_connection(const struct config *config, const struct connection_config *connection, bool deep,
-                             struct arena *arena)
+static bool check_connection(const struct config *config, const struct connection_config *connection,
+                             bool deep, struct arena *arena)
 {
     const char *subject = arena_printf(arena, "connection %s", connection->name);
     struct link link;
@@ -113,9 +117,9 @@ static bool check_connection(const struct config *config, const struct connectio
                          config->net_timeout_ms, &link, &db, &err))
         return check_report_error(subject, &err);
     check_report(true, subject,
-           arena_printf(arena, "%s through %s%s%s", db->product, connection->odbc ? "ODBC" : "libpq",
-                        db->dialect == &generic_dialect ? ", with the generic dialect" : "",
-                        connection->read_only ? ", read-only" : ""));
+                 arena_printf(arena, "%s through %s%s%s", db->product, connection->odbc ? "ODBC" : "libpq",
+                              db->dialect == &generic_dialect ? ", with the generic dialect" : "",
+                              connection->read_only ? ", read-only" : ""));
     if (!check_source(db, connection, subject, arena))
         return false;
     if (connection->read_only)

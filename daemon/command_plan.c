@@ -44,7 +44,9 @@ static bool connect_both(struct dry_run *run, const struct config *config, struc
            config_find_target(config, run->payload.target.connection, &target, err) &&
            dialect_connect(source, ACCESS_READ, config->net_timeout_ms, &run->links[0], &run->source_db,
                            err) &&
-           dialect_connect(target, ACCESS_WRITE, config->net_timeout_ms, &run->links[1], &run->target_db, err) && proof_require(run->target_db, target->name, err);
+           dialect_connect(target, ACCESS_WRITE, config->net_timeout_ms, &run->links[1], &run->target_db,
+                           err) &&
+           proof_require(run->target_db, target->name, err);
 }
 
 static void show_plan(struct dry_run *run)

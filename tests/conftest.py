@@ -9,8 +9,15 @@ from harness.injector import Injector
 from harness.relay import Relay
 from harness.servers import MariaDB, Postgres
 from harness.util import ROOT
-from harness.vendors import VENDOR_DATABASES
+from harness.vendors import LEFT_OUT, VENDOR_DATABASES
 from harness.waybill import Waybill
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(engine in item.name.partition("[")[2] for engine in VENDOR_DATABASES):
+            for why in (why for why, names in LEFT_OUT.items() if item.originalname in names):
+                item.add_marker(pytest.mark.skip(reason=why))
 
 
 @pytest.fixture(scope="session")

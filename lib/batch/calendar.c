@@ -178,8 +178,9 @@ bool calendar_read(const struct value *value, enum type_kind kind, struct moment
     if (value->form == VALUE_TEXT)
         return (is_time ? calendar_parse_time : calendar_parse)(value->bytes, value->size, moment);
     *moment = is_time ? (struct moment){.micros = value->integer} : calendar_split(value);
-    return is_time ? value->form == VALUE_TIME
-                   : value->form == VALUE_DATE || value->form == VALUE_TIMESTAMP || value->form == VALUE_INSTANT;
+    return is_time
+               ? value->form == VALUE_TIME
+               : value->form == VALUE_DATE || value->form == VALUE_TIMESTAMP || value->form == VALUE_INSTANT;
 }
 
 static void write_padded(struct buffer *out, int64_t number, int64_t smallest_unpadded, char after)
@@ -246,8 +247,8 @@ void calendar_write(struct buffer *out, const struct value *value)
     buffer_add_text(out, before_christ ? " BC" : "");
 }
 
-void calendar_write_exactly(struct buffer *out, const struct moment *moment, enum type_kind kind, int64_t places,
-                            char between)
+void calendar_write_exactly(struct buffer *out, const struct moment *moment, enum type_kind kind,
+                            int64_t places, char between)
 {
     bool before_christ = kind != TYPE_TIME && write_date(out, moment->days);
     int64_t micros = llabs(moment->micros);

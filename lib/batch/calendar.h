@@ -34,5 +34,5 @@ struct moment calendar_split(const struct value *value);
 bool calendar_read(const struct value *value, enum type_kind kind, struct moment *moment);
 void calendar_write(struct buffer *out, const struct value *value);
 /* Writes a time, timestamp or instant with just that many decimal places, and `between` after its date. */
-void calendar_write_exactly(struct buffer *out, const struct moment *moment, enum type_kind kind, int64_t places,
-                            char between);
+void calendar_write_exactly(struct buffer *out, const struct moment *moment, enum type_kind kind,
+                            int64_t places, char between);

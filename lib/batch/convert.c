@@ -12,7 +12,8 @@
 
 bool conversion_parse(const char *name, unsigned *conversions, struct error *err)
 {
-    static const char *const names[] = {"round", "truncate", "strip_nul", "trim", "null_if_invalid", "empty_to_null"};
+    static const char *const names[] = {"round", "truncate",        "strip_nul",
+                                        "trim",  "null_if_invalid", "empty_to_null"};
     struct nearest nearest = {.wanted = name};
 
     for (size_t i = 0; i < COUNT(names); i++) {
@@ -127,8 +128,9 @@ static void convert_moment(struct value *value, const struct type *to, bool roun
     struct moment moment;
     int64_t micros;
 
-    if (!calendar_read(value, to->kind, &moment) || moment.impossible || (moment.offset && to->kind != TYPE_INSTANT) ||
-        llabs(moment.micros) > INT64_MAX / 4000 || __builtin_mul_overflow(moment.days, MICROS_A_DAY, &micros))
+    if (!calendar_read(value, to->kind, &moment) || moment.impossible ||
+        (moment.offset && to->kind != TYPE_INSTANT) || llabs(moment.micros) > INT64_MAX / 4000 ||
+        __builtin_mul_overflow(moment.days, MICROS_A_DAY, &micros))
         return;
     to_step(&moment, to, round);
     if (moment.nanos || (moment.offset && to->traits & TRAIT_OFFSET)) {

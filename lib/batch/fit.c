@@ -373,7 +373,8 @@ static bool fit_text(const struct fit *fit)
         return refuse(fit, WIDEN, "holds %" PRId64 " %s, and the value has %zu", to->size,
                       has(to, TRAIT_UTF16) ? "UTF-16 units" : "characters", measure.characters);
     if (to->max_bytes && bytes > to->max_bytes)
-        return refuse(fit, WIDEN, "holds %" PRId64 " bytes, and the value has %" PRId64, to->max_bytes, bytes);
+        return refuse(fit, WIDEN, "holds %" PRId64 " bytes, and the value has %" PRId64, to->max_bytes,
+                      bytes);
     return !to->members.count || check_members(fit);
 }
 
@@ -452,7 +453,8 @@ static bool check_fraction(const struct fit *fit, const struct moment *moment)
 
     if (moment->finer_than_nanos || (scale < 6 && moment->micros % steps[scale]) ||
         (scale < 9 && moment->nanos % (scale <= 6 ? 1000 : steps[scale - 3])))
-        return refuse(fit, WIDEN, "holds %" PRId64 " decimal places of a second, and the value has more", scale);
+        return refuse(fit, WIDEN, "holds %" PRId64 " decimal places of a second, and the value has more",
+                      scale);
     if (has(fit->to, TRAIT_MINUTES) && moment->micros % (60 * MICROS_A_SECOND))
         return refuse(fit, WIDEN, "holds only whole minutes");
     if (has(fit->to, TRAIT_TICKS) && !strchr("037", (int)('0' + moment->micros / 1000 % 10)))
@@ -481,7 +483,8 @@ static bool read_moment(const struct fit *fit, struct moment *moment)
                       "takes only dates and times in ISO 8601 form, such as 2027-01-31 23:59:59");
     if (moment->impossible && (!has(fit->to, TRAIT_ZERO_DATES) || moment->zoned))
         return refuse(fit, CORRECT, "cannot hold a date that is not on the calendar");
-    if (has(fit->to, TRAIT_JULIAN) && moment->days > calendar_days(1582, 10, 4) && moment->days < calendar_days(1582, 10, 15))
+    if (has(fit->to, TRAIT_JULIAN) && moment->days > calendar_days(1582, 10, 4) &&
+        moment->days < calendar_days(1582, 10, 15))
         return refuse(fit, CORRECT, "has a calendar that goes from 1582-10-04 to 1582-10-15");
     if (moment->offset % 60 && (moment->nanos || has(fit->to, TRAIT_OFFSET)))
         return refuse(fit, CORRECT, "takes only offsets of whole minutes");

@@ -42,15 +42,15 @@ enum type_trait {
     TRAIT_LEGACY = 1 << 14,  /* text in a character set that Unicode does not cover; see VALUE_UNMAPPED */
     TRAIT_DOUBLES = 1 << 15, /* JSON that keeps its numbers as 64-bit integers and doubles */
     TRAIT_MICROSECONDS = 1 << 16, /* a written form whose numbers are rounded to six places */
-    TRAIT_NO_EMPTY = 1 << 17, /* stores an empty value as NULL */
-    TRAIT_UTF16 = 1 << 18,    /* `size` counts a character beyond U+FFFF twice */
-    TRAIT_OFFSET = 1 << 19,   /* an instant that also keeps its offset */
-    TRAIT_TICKS = 1 << 20,    /* counts in 1/300 s, shown as milliseconds that end in 0, 3 or 7 */
-    TRAIT_MINUTES = 1 << 21,  /* keeps no seconds */
-    TRAIT_JULIAN = 1 << 22,   /* lacks the ten days that October 1582 skipped */
-    TRAIT_NORMAL = 1 << 23,   /* a float with no subnormal numbers */
-    TRAIT_PAIRS = 1 << 24,    /* `digits` are stored in pairs, counted from the point */
-    TRAIT_OPAQUE = 1 << 25,   /* can be neither read nor written exactly */
+    TRAIT_NO_EMPTY = 1 << 17,     /* stores an empty value as NULL */
+    TRAIT_UTF16 = 1 << 18,        /* `size` counts a character beyond U+FFFF twice */
+    TRAIT_OFFSET = 1 << 19,       /* an instant that also keeps its offset */
+    TRAIT_TICKS = 1 << 20,        /* counts in 1/300 s, shown as milliseconds that end in 0, 3 or 7 */
+    TRAIT_MINUTES = 1 << 21,      /* keeps no seconds */
+    TRAIT_JULIAN = 1 << 22,       /* lacks the ten days that October 1582 skipped */
+    TRAIT_NORMAL = 1 << 23,       /* a float with no subnormal numbers */
+    TRAIT_PAIRS = 1 << 24,        /* `digits` are stored in pairs, counted from the point */
+    TRAIT_OPAQUE = 1 << 25,       /* can be neither read nor written exactly */
 };
 
 struct type {
@@ -63,8 +63,9 @@ struct type {
     int64_t min, max; /* of an integer or a time; in days for a date or timestamp */
     /* The rest matter only in a target. */
     int64_t max_bytes;
-    const char *charset; /* iconv's name for what text is stored in, and `max_bytes` counts; NULL for Unicode */
-    int64_t digits;      /* significant ones, in a decimal with no `size`; 0 for any number */
+    const char
+        *charset;   /* iconv's name for what text is stored in, and `max_bytes` counts; NULL for Unicode */
+    int64_t digits; /* significant ones, in a decimal with no `size`; 0 for any number */
     size_t widest_character; /* in bytes of UTF-8; 0 for any */
     struct name_list members;
     int wire; /* the dialect's own code for sending and fetching it */

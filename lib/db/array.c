@@ -51,7 +51,8 @@ static bool array_finish(struct loader *loader, struct error *err)
         return true;
     struct value *values = ARENA_NEW(&arena, struct value, count);
 
-    row_decode(&(struct row_reader){array->waiting.data, array->waiting.data + array->waiting.size}, values, count);
+    row_decode(&(struct row_reader){array->waiting.data, array->waiting.data + array->waiting.size}, values,
+               count);
     memset(array->widest, 0, array->row.width * sizeof(*array->widest));
     array->rows = array->waiting.size = 0;
     return send_sets(array, values, rows, err);
@@ -86,7 +87,8 @@ static bool array_add(struct loader *loader, const struct value *row, struct err
         size += values[i].size;
         room += MAX(array->widest[i], values[i].size) + sizeof(struct value);
     }
-    if ((array->rows == array->most_rows || room * (array->rows + 1) > ARRAY_BYTES) && !array_finish(loader, err))
+    if ((array->rows == array->most_rows || room * (array->rows + 1) > ARRAY_BYTES) &&
+        !array_finish(loader, err))
         return false;
     if (size > ARRAY_BYTES)
         return send_sets(array, values, 1, err);
@@ -108,14 +110,17 @@ static void array_free(struct loader *loader)
     free(array);
 }
 
-struct loader *array_loader(struct db *db, const char *table, const struct array_column *columns, size_t width,
-                            size_t most_rows, char between)
+struct loader *array_loader(struct db *db, const char *table, const struct array_column *columns,
+                            size_t width, size_t most_rows, char between)
 {
     AUTO(buffer_free) struct buffer placeholders = {0};
     struct array_loader *array = memory_new(sizeof(*array));
     size_t count = 0;
 
-    *array = (struct array_loader){.loader = {array_add, array_finish, array_free, 0}, .db = db, .most_rows = most_rows, .between = between};
+    *array = (struct array_loader){.loader = {array_add, array_finish, array_free, 0},
+                                   .db = db,
+                                   .most_rows = most_rows,
+                                   .between = between};
     array->places = ARENA_NEW(&array->arena, size_t, width);
     array->types = ARENA_NEW(&array->arena, struct type, width);
     array->slots = ARENA_NEW(&array->arena, struct slot, width);

@@ -14,5 +14,5 @@ struct array_column {
 #define ARRAY_ROWS 1000
 
 /* Timestamps are written with `between` after their date. */
-struct loader *array_loader(struct db *db, const char *table, const struct array_column *columns, size_t width,
-                            size_t most_rows, char between);
+struct loader *array_loader(struct db *db, const char *table, const struct array_column *columns,
+                            size_t width, size_t most_rows, char between);

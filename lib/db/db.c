@@ -107,8 +107,11 @@ bool db_begin(struct db *db, const char *sql, struct error *err)
 static bool end_transaction(struct db *db, enum call call, const char *sql, struct error *err)
 {
     db->in_transaction = false;
-    db->in_transaction = !db->manners.lacks_transactions && !db_run(
-        db, &(struct statement){.sql = sql, .call = db->manners.driver_transactions ? call : CALL_NONE}, err);
+    db->in_transaction =
+        !db->manners.lacks_transactions &&
+        !db_run(db,
+                &(struct statement){.sql = sql, .call = db->manners.driver_transactions ? call : CALL_NONE},
+                err);
     return !db->in_transaction;
 }
 

@@ -56,13 +56,14 @@ struct slot {
 
 struct statement {
     const char *sql;
-    enum call call; /* instead of SQL */
+    enum call call;       /* instead of SQL */
     struct params params; /* NULL, integers, reals, text and bytes */
     bool verbatim;        /* holds a user's SQL, with the driver's own placeholders instead of "?" */
     bool counted;         /* its rows are only counted, in `affected`; it must not be a COPY */
     bool script;          /* several of our own statements, with no parameters */
     bool repeated;        /* worth keeping prepared */
-    /* ODBC only: `params` is this many rows, and the statement runs for each and must change a row each time. */
+    /* ODBC only: `params` is this many rows, and the statement runs for each and must change a row each time.
+     */
     size_t sets;
     const struct slot *slots;
 
@@ -90,14 +91,14 @@ enum access {
 
 /* How an engine and its ODBC drivers must be handled. All zeros suits libpq, and drivers that speak UTF-8. */
 struct manners {
-    bool wide;            /* text crosses as UTF-16 */
-    bool national;        /* text parameters are declared so too, or the server narrows them */
-    bool steady_sizes;    /* a short parameter is declared with 8,000 bytes, so that the server keeps one plan */
-    bool unlimited_size;  /* a long one is declared with size 0, rather than with a LONG type */
-    bool no_bigint;       /* integers cross as text */
-    bool fetches_unbound; /* a column that is bound cannot be fetched again */
-    bool hides_errors;    /* behind SQL_SUCCESS_WITH_INFO and SQL_NO_DATA */
-    bool counts_triggers; /* their counts come before the statement's own */
+    bool wide;         /* text crosses as UTF-16 */
+    bool national;     /* text parameters are declared so too, or the server narrows them */
+    bool steady_sizes; /* a short parameter is declared with 8,000 bytes, so that the server keeps one plan */
+    bool unlimited_size;      /* a long one is declared with size 0, rather than with a LONG type */
+    bool no_bigint;           /* integers cross as text */
+    bool fetches_unbound;     /* a column that is bound cannot be fetched again */
+    bool hides_errors;        /* behind SQL_SUCCESS_WITH_INFO and SQL_NO_DATA */
+    bool counts_triggers;     /* their counts come before the statement's own */
     bool driver_transactions; /* no SQL begins one: autocommit is turned off instead */
     bool lacks_transactions;
     const char *commit, *rollback; /* if not just those words */

@@ -15,8 +15,8 @@ struct bound {
     size_t widest; /* in characters or bytes */
 };
 
-static struct bound lay_out(struct run *run, const struct slot *slot, const struct value *values, size_t width,
-                            size_t sets)
+static struct bound lay_out(struct run *run, const struct slot *slot, const struct value *values,
+                            size_t width, size_t sets)
 {
     bool wide = odbc_c_type(run, slot->form) == SQL_C_WCHAR;
     bool has_bytes = slot->form != VALUE_INTEGER && slot->form != VALUE_REAL;
@@ -70,9 +70,9 @@ static size_t declared_size(const struct run *run, const struct slot *slot, cons
         return (size_t)slot->size;
     if (slot->is_long && run->manners->unlimited_size)
         return 0;
-    if (run->manners->steady_sizes && slot->form != VALUE_INTEGER && slot->form != VALUE_REAL)
-        return MAX(bound->widest, short_limit(slot));
-    return MAX(bound->widest, 1);
+    if (slot->form == VALUE_INTEGER || slot->form == VALUE_REAL)
+        return slot->form == VALUE_REAL ? 15 : 19; /* digits */
+    return MAX(bound->widest, run->manners->steady_sizes ? short_limit(slot) : 1);
 }
 
 static bool bind_column(struct run *run, size_t column, struct slot given, const struct value *values,
@@ -116,9 +116,11 @@ static bool bind_sets(struct run *run)
     if (statement->sets == 1 && !run->odbc->prepared_for_sets)
         return true;
     run->odbc->prepared_for_sets = true;
-    return odbc_check(run, SQLSetStmtAttr(run->handle, SQL_ATTR_PARAMSET_SIZE, as_attribute(statement->sets), 0)) &&
+    return odbc_check(
+               run, SQLSetStmtAttr(run->handle, SQL_ATTR_PARAMSET_SIZE, as_attribute(statement->sets), 0)) &&
            odbc_check(run, SQLSetStmtAttr(run->handle, SQL_ATTR_PARAM_STATUS_PTR, run->statuses, 0)) &&
-           odbc_check(run, SQLSetStmtAttr(run->handle, SQL_ATTR_PARAMS_PROCESSED_PTR, run->sets_processed, 0));
+           odbc_check(run,
+                      SQLSetStmtAttr(run->handle, SQL_ATTR_PARAMS_PROCESSED_PTR, run->sets_processed, 0));
 }
 
 bool odbc_bind(struct run *run)
@@ -135,7 +137,8 @@ bool odbc_bind(struct run *run)
 
 static bool rows_missing(struct run *run, size_t stored)
 {
-    error_put(run->err, ERROR_CONSTRAINT, "of %zu rows sent together, the driver vouches for only %zu, and gives no reason",
+    error_put(run->err, ERROR_CONSTRAINT,
+              "of %zu rows sent together, the driver vouches for only %zu, and gives no reason",
               run->statement->sets, stored);
     run->err->from_server = true;
     return false;
@@ -151,7 +154,8 @@ bool odbc_check_sets(struct run *run)
         size_t succeeded = 0;
 
         for (size_t i = 0; i < MIN(sets, *run->sets_processed); i++)
-            succeeded += run->statuses[i] == SQL_PARAM_SUCCESS || run->statuses[i] == SQL_PARAM_SUCCESS_WITH_INFO;
+            succeeded +=
+                run->statuses[i] == SQL_PARAM_SUCCESS || run->statuses[i] == SQL_PARAM_SUCCESS_WITH_INFO;
         stored = MIN(stored, succeeded);
     }
     return stored == sets || rows_missing(run, stored);

@@ -21,7 +21,8 @@ SQLRETURN odbc_call_catalogue(struct run *run)
         return SQLTables(run->handle, NULL, 0, schema, schema_size, table, SQL_NTS, NULL, 0);
     if (run->statement->call == CALL_PRIMARY_KEY)
         return SQLPrimaryKeys(run->handle, NULL, 0, schema, schema_size, table, SQL_NTS);
-    return SQLForeignKeys(run->handle, NULL, 0, schema, schema_size, table, SQL_NTS, NULL, 0, NULL, 0, NULL, 0);
+    return SQLForeignKeys(run->handle, NULL, 0, schema, schema_size, table, SQL_NTS, NULL, 0, NULL, 0, NULL,
+                          0);
 }
 
 const char *odbc_info_text(struct db *db, int what, struct arena *arena)

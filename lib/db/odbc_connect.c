@@ -82,8 +82,8 @@ bool odbc_fail(struct odbc *odbc, SQLSMALLINT type, SQLHANDLE handle, struct err
         if (worse || record <= 8)
             buffer_printf(&message, "%s%s", separator(message.size, "; "), words);
     }
-    db_put_error(&odbc->db, worst.state, worst.native, message.size ? message.data : "the driver gave no reason",
-                 err);
+    db_put_error(&odbc->db, worst.state, worst.native,
+                 message.size ? message.data : "the driver gave no reason", err);
     return false;
 }
 
@@ -93,7 +93,8 @@ bool odbc_check(struct run *run, SQLRETURN outcome)
     bool failed = !SQL_SUCCEEDED(outcome) && !hidden;
     struct diagnostic each;
 
-    for (int record = 1; hidden && !failed && read_diagnostic(SQL_HANDLE_STMT, run->handle, record, &each); record++)
+    for (int record = 1; hidden && !failed && read_diagnostic(SQL_HANDLE_STMT, run->handle, record, &each);
+         record++)
         failed = gravity(&run->odbc->db, &each) && !text_starts(each.state, "02");
     return !failed || odbc_fail(run->odbc, SQL_HANDLE_STMT, run->handle, run->err);
 }
@@ -105,10 +106,12 @@ bool odbc_transact(struct odbc *odbc, enum call call, struct error *err)
 
     odbc_forget_prepared(odbc);
     if (call == CALL_BEGIN)
-        return (odbc->manual_commit = odbc_set_attribute(&odbc->db, SQL_ATTR_AUTOCOMMIT, SQL_AUTOCOMMIT_OFF, err));
+        return (odbc->manual_commit =
+                    odbc_set_attribute(&odbc->db, SQL_ATTR_AUTOCOMMIT, SQL_AUTOCOMMIT_OFF, err));
     if (!odbc->manual_commit)
         return true;
-    SQLRETURN outcome = SQLEndTran(SQL_HANDLE_DBC, odbc->connection, call == CALL_COMMIT ? SQL_COMMIT : SQL_ROLLBACK);
+    SQLRETURN outcome =
+        SQLEndTran(SQL_HANDLE_DBC, odbc->connection, call == CALL_COMMIT ? SQL_COMMIT : SQL_ROLLBACK);
 
     /* A commit with a remark is not taken at its word: the ledger will tell. */
     if (call == CALL_COMMIT ? outcome != SQL_SUCCESS : !SQL_SUCCEEDED(outcome))

@@ -53,22 +53,24 @@ bool odbc_describe(struct run *run, size_t width)
         SQLSMALLINT unused;
         SQLLEN is_unsigned = 0;
 
-        if (!odbc_check(run, SQLDescribeCol(run->handle, number, (SQLCHAR *)name, sizeof(name), &unused, &sql_type,
-                                       &size, &scale, &nullable)) ||
+        if (!odbc_check(run, SQLDescribeCol(run->handle, number, (SQLCHAR *)name, sizeof(name), &unused,
+                                            &sql_type, &size, &scale, &nullable)) ||
             !read_label(run, number, &label) ||
-            !odbc_check(run, SQLColAttribute(run->handle, number, SQL_DESC_TYPE_NAME, type_name, sizeof(type_name),
-                                        &unused, NULL)) ||
-            !odbc_check(run, SQLColAttribute(run->handle, number, SQL_DESC_UNSIGNED, NULL, 0, NULL, &is_unsigned)))
+            !odbc_check(run, SQLColAttribute(run->handle, number, SQL_DESC_TYPE_NAME, type_name,
+                                             sizeof(type_name), &unused, NULL)) ||
+            !odbc_check(run,
+                        SQLColAttribute(run->handle, number, SQL_DESC_UNSIGNED, NULL, 0, NULL, &is_unsigned)))
             return false;
         /* The label is the whole name: one driver cuts the name at a dot. */
-        description->columns[i] = (struct described){arena_text(description->arena, label.size ? buffer_text(&label) : name),
-                                                     arena_text(description->arena, type_name),
-                                                     (int64_t)size,
-                                                     scale,
-                                                     is_unsigned == SQL_TRUE,
-                                                     nullable == SQL_NO_NULLS,
-                                                     sql_type,
-                                                     -1};
+        description->columns[i] =
+            (struct described){arena_text(description->arena, label.size ? buffer_text(&label) : name),
+                               arena_text(description->arena, type_name),
+                               (int64_t)size,
+                               scale,
+                               is_unsigned == SQL_TRUE,
+                               nullable == SQL_NO_NULLS,
+                               sql_type,
+                               -1};
     }
     return true;
 }
@@ -88,8 +90,9 @@ static bool fetch_whole(struct run *run, size_t column, const struct binding *bi
     buffer_add(whole, binding->bytes, room);
     for (SQLLEN left = binding->length; left == SQL_NO_TOTAL || (size_t)left > room;) {
         room = left == SQL_NO_TOTAL ? MAX(whole->size, 64 * KIB) : (size_t)left - room;
-        SQLRETURN outcome = SQLGetData(run->handle, (SQLUSMALLINT)(column + 1), binding->c_type,
-                                   buffer_reserve(whole, room + terminator), (SQLLEN)(room + terminator), &left);
+        SQLRETURN outcome =
+            SQLGetData(run->handle, (SQLUSMALLINT)(column + 1), binding->c_type,
+                       buffer_reserve(whole, room + terminator), (SQLLEN)(room + terminator), &left);
 
         if (!odbc_check(run, outcome))
             return false;
@@ -154,7 +157,7 @@ bool odbc_fetch(struct run *run, size_t width)
         bindings[i].c_type = odbc_c_type(run, bindings[i].form);
         succeeded = run->manners->fetches_unbound ||
                     odbc_check(run, SQLBindCol(run->handle, (SQLUSMALLINT)(i + 1), bindings[i].c_type,
-                                          bindings[i].bytes, BOUND_SIZE, &bindings[i].length));
+                                               bindings[i].bytes, BOUND_SIZE, &bindings[i].length));
     }
     while (succeeded) {
         SQLRETURN outcome = SQLFetch(run->handle);

@@ -1,4 +1,5 @@
-/* Runs a statement over ODBC. Text crosses as UTF-8 unless the manners say otherwise: some drivers get wide characters wrong. */
+/* Runs a statement over ODBC. Text crosses as UTF-8 unless the manners say otherwise: some drivers get wide
+ * characters wrong. */
 #include <sys/param.h>
 
 #include "db/odbc_handle.h"
@@ -48,7 +49,8 @@ static bool read_result(struct run *run)
     return true;
 }
 
-/* An error can hide behind any result, so all are read. At first, SQL_NO_DATA may mean only that no row changed. */
+/* An error can hide behind any result, so all are read. At first, SQL_NO_DATA may mean only that no row
+ * changed. */
 static bool read_results(struct run *run, SQLRETURN outcome)
 {
     bool hides = run->manners->hides_errors;
@@ -151,8 +153,9 @@ bool odbc_run(struct db *db, struct statement *statement, struct error *err)
         /* What is prepared may refer to a table that this statement, or a later job's, changes. */
         odbc_forget_prepared(run.odbc);
         succeeded = new_handle(&run) &&
-                    (statement->call ? read_results(&run, odbc_call_catalogue(&run))
-                                     : odbc_bind(&run) && read_results(&run, send_sql(&run, guarded_sql(&run), false)));
+                    (statement->call
+                         ? read_results(&run, odbc_call_catalogue(&run))
+                         : odbc_bind(&run) && read_results(&run, send_sql(&run, guarded_sql(&run), false)));
         if (run.handle)
             SQLFreeHandle(SQL_HANDLE_STMT, run.handle);
     }

@@ -1,4 +1,5 @@
-/* UTF-16 in this host's byte order, as unixODBC has it. A lone surrogate survives, as bytes that are not UTF-8. */
+/* UTF-16 in this host's byte order, as unixODBC has it. A lone surrogate survives, as bytes that are not
+ * UTF-8. */
 #pragma once
 
 #include <stdint.h>

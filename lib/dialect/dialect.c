@@ -7,12 +7,8 @@
 #include "db/pq.h"
 
 static const struct dialect *const dialects[] = {
-    &postgresql_dialect,
-    &mariadb_dialect,
-    &sqlite_dialect,
-    &sqlserver_dialect,
-    &oracle_dialect,
-    &generic_dialect,
+    &postgresql_dialect, &mariadb_dialect, &sqlite_dialect,
+    &sqlserver_dialect,  &oracle_dialect,  &generic_dialect,
 };
 
 static bool find_dialect(const char *product, const struct dialect **found, struct error *err)

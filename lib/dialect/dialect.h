@@ -98,10 +98,10 @@ struct dialect {
     bool procedures_commit; /* even when they are called inside a transaction */
     bool checks_each_row;   /* against foreign keys, rather than each statement */
 
-    bool holds_by_writing;  /* nothing else keeps a table from being altered */
-    bool keeps_keys;        /* an update cannot set the columns that it matches by */
-    bool lacks_if_exists;   /* in CREATE TABLE and DROP TABLE */
-    bool mod_function;      /* mod(a, b) in place of a % b */
+    bool holds_by_writing; /* nothing else keeps a table from being altered */
+    bool keeps_keys;       /* an update cannot set the columns that it matches by */
+    bool lacks_if_exists;  /* in CREATE TABLE and DROP TABLE */
+    bool mod_function;     /* mod(a, b) in place of a % b */
     enum limit_form limit_form;
 
     const char *begin_write;    /* for db_begin() */
@@ -112,8 +112,8 @@ struct dialect {
     const char *drop_option;   /* after DROP TABLE's name */
     /* Where readers wait for writers: what follows a table's name to read it at once, committed or not. */
     const char *peek_option;
-    const char *clock_type;   /* for CURRENT_TIMESTAMP, if that is not an instant */
-    const char *create_stage; /* the verb */
+    const char *clock_type;     /* for CURRENT_TIMESTAMP, if that is not an instant */
+    const char *create_stage;   /* the verb */
     const char *stage_row_type; /* NULL for a 64-bit primary key */
     int stage_row_wire;
     /* These two are NULL where the ODBC driver is asked instead; see dialect/tables.h. */
@@ -123,6 +123,8 @@ struct dialect {
     /* For an engine that hides some foreign keys: a row if none is hidden from this login; and how to turn
      * their actions off and on. */
     const char *sees_all_references, *references_off, *references_on;
+    /* Where they cannot be turned off: a row, with the cure in it, if one to table (?, ?) may be hidden. */
+    const char *hides_references;
     const char *session_busy; /* a row if the session tagged ? is at work, rather than waiting for us */
     /* For an engine that can refuse, for a while, to end a session of ours. */
     const char *brief_lock_waits, *patient_lock_waits;
@@ -157,7 +159,7 @@ struct dialect {
     /* Fails if `begin_snapshot` would not give one. May be NULL. */
     bool (*check_snapshot)(struct db *db, struct error *err);
 
-/* Leaves the width at 0 if there is no such table. */
+    /* Leaves the width at 0 if there is no such table. */
     bool (*describe_table)(struct db *db, struct arena *arena, const struct table_name *name,
                            struct table *table, struct error *err);
     bool (*describe_query)(struct db *db, struct arena *arena, const char *query, struct params params,
@@ -177,10 +179,11 @@ struct dialect {
                                const struct column_list *key);
     /* SQL to index a stage by its rows' numbers. NULL if they are its primary key. */
     const char *(*index_stage_rows)(struct arena *arena, const char *stage);
-    /* Lets INSERT give values to an identity among the columns, or with `admit` off ends that. May be NULL. */
+    /* Lets INSERT give values to an identity among the columns, or with `admit` off ends that. May be NULL.
+     */
     bool (*admit_identity)(struct db *db, const char *table, const struct column_list *columns, bool admit,
                            struct error *err);
-/* Writes only rows that differ. */
+    /* Writes only rows that differ. */
     void (*add_update)(struct db *db, struct buffer *sql, const struct update *update);
     /* NULL if the engine does it unasked. */
     bool (*advance_sequence)(struct db *db, const char *table, const struct column *column,
@@ -191,7 +194,8 @@ struct dialect {
                                       const struct error *failure);
 };
 
-extern const struct dialect postgresql_dialect, mariadb_dialect, sqlite_dialect, sqlserver_dialect, oracle_dialect, generic_dialect;
+extern const struct dialect postgresql_dialect, mariadb_dialect, sqlite_dialect, sqlserver_dialect,
+    oracle_dialect, generic_dialect;
 
 /* A server's own error numbers that fall in one class. */
 struct native_class {

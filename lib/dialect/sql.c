@@ -46,7 +46,8 @@ bool sql_type(struct db *db, struct arena *arena, struct type type, const char *
 
 const char *sql_remainder(const struct db *db, struct arena *arena, const char *dividend, int64_t divisor)
 {
-    return arena_printf(arena, db->dialect->mod_function ? "mod(%s, %" PRId64 ")" : "%s %% %" PRId64, dividend, divisor);
+    return arena_printf(arena, db->dialect->mod_function ? "mod(%s, %" PRId64 ")" : "%s %% %" PRId64,
+                        dividend, divisor);
 }
 
 bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const char *rest, struct rows *rows,
@@ -59,11 +60,25 @@ bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const c
                           ? arena_printf(arena, "SELECT %s FETCH FIRST %" PRId64 " ROWS ONLY", rest, limit)
                           : arena_printf(arena, "SELECT %s", rest);
 
-    return db_collect(db, arena, &(struct statement){.sql = sql, .first_rows_only = form == LIMIT_UNKNOWN && limit == 1},
+    return db_collect(db, arena,
+                      &(struct statement){.sql = sql, .first_rows_only = form == LIMIT_UNKNOWN && limit == 1},
                       rows, err);
 }
 
-const char *sql_index_stage(struct db *db, struct arena *arena, const char *stage, const struct column_list *key)
+const char *sql_select_names(struct db *db, struct arena *arena, const char *sql, struct params params)
+{
+    AUTO(buffer_free) struct buffer names = {0};
+    struct error ignored;
+    struct rows rows;
+
+    db_select(db, arena, sql, params, &rows, &ignored);
+    for (size_t i = 0; i < rows.count; i++)
+        buffer_printf(&names, "%s%s", separator(i, ", "), rows_text(&rows, i, 0));
+    return rows.count ? arena_text(arena, buffer_text(&names)) : NULL;
+}
+
+const char *sql_index_stage(struct db *db, struct arena *arena, const char *stage,
+                            const struct column_list *key)
 {
     return arena_printf(arena, "CREATE INDEX %s ON %s (%s)",
                         sql_name(db, arena, arena_printf(arena, "%s_key", stage)), sql_name(db, arena, stage),
@@ -161,7 +176,8 @@ void sql_add_source(const struct db *db, struct buffer *sql, const struct select
 }
 
 struct loader *sql_array_loader(struct db *db, const char *table, const struct column_list *columns,
-                                void (*send_as)(struct array_column *, struct arena *), size_t most_rows, char between)
+                                void (*send_as)(struct array_column *, struct arena *), size_t most_rows,
+                                char between)
 {
     AUTO(arena_free) struct arena arena = {0};
     struct array_column *sent = ARENA_NEW(&arena, struct array_column, columns->count);
@@ -169,7 +185,8 @@ struct loader *sql_array_loader(struct db *db, const char *table, const struct c
     for (size_t i = 0; i < columns->count; i++) {
         const struct column *column = columns->items[i];
 
-        sent[i] = (struct array_column){column, sql_name(db, &arena, column->name), "?", {.form = type_carrier(&column->type)}};
+        sent[i] = (struct array_column){
+            column, sql_name(db, &arena, column->name), "?", {.form = type_carrier(&column->type)}};
         send_as(&sent[i], &arena);
     }
     return array_loader(db, table, sent, columns->count, most_rows, between);

@@ -12,11 +12,15 @@ const char *sql_folded(const struct db *db, struct arena *arena, const char *nam
 /* The engine's type for a column of ours. */
 bool sql_type(struct db *db, struct arena *arena, struct type type, const char **name, struct error *err);
 const char *sql_remainder(const struct db *db, struct arena *arena, const char *dividend, int64_t divisor);
-/* Runs "SELECT `rest`" for its first rows. Where the engine cannot be told, a limit above 1 gives them all. */
+/* Runs "SELECT `rest`" for its first rows. Where the engine cannot be told, a limit above 1 gives them all.
+ */
 bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const char *rest, struct rows *rows,
                       struct error *err);
+/* The values that a query gives, with commas between. NULL if there are none, or it fails. */
+const char *sql_select_names(struct db *db, struct arena *arena, const char *sql, struct params params);
 /* An `index_stage` in standard SQL. */
-const char *sql_index_stage(struct db *db, struct arena *arena, const char *stage, const struct column_list *key);
+const char *sql_index_stage(struct db *db, struct arena *arena, const char *stage,
+                            const struct column_list *key);
 /* A `hold_table` for engines that have this lock. */
 const char *sql_lock_for_rows(struct arena *arena, const char *table);
 
@@ -40,7 +44,8 @@ const char *sql_staged_match(const struct db *db, struct arena *arena, const str
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection);
 /* Opens an array_loader(). `send_as` may change how each column goes, which is at first as "?". */
 struct loader *sql_array_loader(struct db *db, const char *table, const struct column_list *columns,
-                                void (*send_as)(struct array_column *, struct arena *), size_t most_rows, char between);
+                                void (*send_as)(struct array_column *, struct arena *), size_t most_rows,
+                                char between);
 /* For a user's text that holds more than one statement. Always false. */
 bool sql_refuse_several(struct error *err);
 /* Runs a user's query for no rows, to learn its columns. */

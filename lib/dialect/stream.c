@@ -26,7 +26,8 @@ static void restore(struct value *value, const struct type *type, struct buffer 
         buffer_add(scratch, value->bytes, value->size);
         *value = value_of_buffer(VALUE_TEXT, scratch);
         text_lower(scratch->data);
-    } else if ((is_whole || type->kind == TYPE_DECIMAL) && decimal_parse(value->bytes, value->size, &decimal)) {
+    } else if ((is_whole || type->kind == TYPE_DECIMAL) &&
+               decimal_parse(value->bytes, value->size, &decimal)) {
         if (is_whole && decimal_to_integer(&decimal, &integer)) {
             *value = value_integer(integer);
             return;
@@ -49,7 +50,8 @@ static bool take_row(void *context, const struct value *row, size_t width, struc
 }
 
 bool stream_read(struct db *db, const char *prefix, const struct selection *selection,
-                 const char *(*pattern_of)(const struct column *column), struct row_sink sink, struct error *err)
+                 const char *(*pattern_of)(const struct column *column), struct row_sink sink,
+                 struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     AUTO(buffer_free) struct buffer sql = {0};
@@ -60,7 +62,8 @@ bool stream_read(struct db *db, const char *prefix, const struct selection *sele
     buffer_add_text(&sql, prefix);
     for (size_t i = 0; i < columns->count; i++) {
         buffer_add_text(&sql, i ? ", " : "SELECT ");
-        sql_add_each(db, &sql, &(struct column_list){&columns->items[i], 1}, pattern_of(columns->items[i]), "");
+        sql_add_each(db, &sql, &(struct column_list){&columns->items[i], 1}, pattern_of(columns->items[i]),
+                     "");
         forms[i] = type_carrier(&columns->items[i]->type);
     }
     sql_add_source(db, &sql, selection);

@@ -16,13 +16,15 @@ enum {
     KEYS_NAME,
 };
 
-bool tables_list(struct db *db, struct arena *arena, const char *pattern, struct rows *names, struct error *err)
+bool tables_list(struct db *db, struct arena *arena, const char *pattern, struct rows *names,
+                 struct error *err)
 {
     if (db->dialect->list_tables)
         return db_select(db, arena, db->dialect->list_tables, PARAMS(value_text(pattern)), names, err);
-    if (!db_collect(db, arena,
-                    &(struct statement){.call = CALL_TABLES, .params = PARAMS(value_text(NULL), value_text(pattern))},
-                    names, err))
+    if (!db_collect(
+            db, arena,
+            &(struct statement){.call = CALL_TABLES, .params = PARAMS(value_text(NULL), value_text(pattern))},
+            names, err))
         return false;
     for (size_t i = 0; i < names->count; i++)
         names->cells[i * names->width] = rows_text(names, i, TABLES_NAME);

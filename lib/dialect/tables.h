@@ -4,10 +4,12 @@
 #include "dialect/dialect.h"
 
 /* The names that are LIKE the pattern, in the first column. */
-bool tables_list(struct db *db, struct arena *arena, const char *pattern, struct rows *names, struct error *err);
+bool tables_list(struct db *db, struct arena *arena, const char *pattern, struct rows *names,
+                 struct error *err);
 /* `name` is as the catalogue has it. */
 bool tables_has(struct db *db, const char *name, bool *exists, struct error *err);
-/* Creates the table unless it exists. If another session does so meanwhile, it may fail with ERROR_DUPLICATE. */
+/* Creates the table unless it exists. If another session does so meanwhile, it may fail with ERROR_DUPLICATE.
+ */
 bool tables_create(struct db *db, const char *verb, const char *name, const char *columns, struct error *err);
 /* Drops the table if it exists. */
 bool tables_drop(struct db *db, const char *name, struct error *err);

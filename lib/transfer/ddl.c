@@ -84,7 +84,8 @@ bool ddl_create_table(struct db *db, struct arena *arena, struct plan *plan, con
         column->name = column_name(db, plan, route, arena);
         column->key_position = in_key < key->count ? (int)in_key + 1 : 0;
         column->not_null =
-            column->key_position || (column->not_null && !(route->conversions & (CONVERT_NULL_IF_INVALID | CONVERT_EMPTY_TO_NULL)));
+            column->key_position ||
+            (column->not_null && !(route->conversions & (CONVERT_NULL_IF_INVALID | CONVERT_EMPTY_TO_NULL)));
         buffer_add_text(&sql, i ? ",\n    " : "\n    ");
         if (!add_definition(db, arena, column, &budget, &sql, err))
             return false;

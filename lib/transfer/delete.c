@@ -10,8 +10,8 @@ struct reference {
     const char *name;
     struct table_name table;
     const char *columns, *referred_columns; /* SQL lists */
-    const char *match; /* of its table with waybill_doomed */
-bool cascades;
+    const char *match;                      /* of its table with waybill_doomed */
+    bool cascades;
     bool to_itself;
     struct reference *next;
 };
@@ -26,7 +26,8 @@ static const char *extend(struct arena *arena, const char *list, const char *bet
     return list ? arena_printf(arena, "%s%s%s", list, between, item) : item;
 }
 
-static void add_column(struct transfer *transfer, struct reference *reference, const char *own, const char *referred)
+static void add_column(struct transfer *transfer, struct reference *reference, const char *own,
+                       const char *referred)
 {
     struct arena *arena = &transfer->arena;
 
@@ -35,7 +36,8 @@ static void add_column(struct transfer *transfer, struct reference *reference, c
     reference->columns = extend(arena, reference->columns, ", ", own);
     reference->referred_columns = extend(arena, reference->referred_columns, ", ", referred);
     reference->match = extend(arena, reference->match, " AND ",
-        arena_printf(arena, "waybill_doomed.%s = %s.%s", referred, sql_table(transfer->target, arena, &reference->table), own));
+                              arena_printf(arena, "waybill_doomed.%s = %s.%s", referred,
+                                           sql_table(transfer->target, arena, &reference->table), own));
 }
 
 bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct error *err)
@@ -44,8 +46,7 @@ bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct
     struct rows rows = {0};
 
     *deletion = (struct deletion){.transfer = transfer};
-    if (deletes(transfer) &&
-        !tables_references(transfer->target, &transfer->arena, target, &rows, err))
+    if (deletes(transfer) && !tables_references(transfer->target, &transfer->arena, target, &rows, err))
         return false;
     for (size_t i = 0; i < rows.count; i++) {
         struct reference *reference = deletion->references;
@@ -64,7 +65,8 @@ bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct
             deletion->references = reference;
             deletion->after_merge |= reference->to_itself && payload_matches_rows(&transfer->payload);
         }
-        add_column(transfer, reference, rows_text(&rows, i, REFERENCE_COLUMN), rows_text(&rows, i, REFERENCE_REFERRED_COLUMN));
+        add_column(transfer, reference, rows_text(&rows, i, REFERENCE_COLUMN),
+                   rows_text(&rows, i, REFERENCE_REFERRED_COLUMN));
     }
     return true;
 }
@@ -86,8 +88,9 @@ static bool has_rows(struct transfer *transfer, const char *table, const char *c
                      struct error *err)
 {
     struct rows rows;
-    bool asked = sql_select_first(transfer->target, &transfer->arena, 1,
-                  arena_printf(&transfer->arena, "1 FROM %s WHERE %s", table, condition), &rows, err);
+    bool asked =
+        sql_select_first(transfer->target, &transfer->arena, 1,
+                         arena_printf(&transfer->arena, "1 FROM %s WHERE %s", table, condition), &rows, err);
 
     *any = rows.count;
     return asked;
@@ -97,8 +100,9 @@ static bool check_cascade(struct transfer *transfer, const struct reference *ref
                           struct error *err)
 {
     struct arena *arena = &transfer->arena;
-    const char *affected = arena_printf(arena, "EXISTS (SELECT 1 FROM (SELECT %s FROM %s WHERE %s) waybill_doomed WHERE %s)",
-                                        reference->referred_columns, transfer->plan.target_sql, doomed, reference->match);
+    const char *affected =
+        arena_printf(arena, "EXISTS (SELECT 1 FROM (SELECT %s FROM %s WHERE %s) waybill_doomed WHERE %s)",
+                     reference->referred_columns, transfer->plan.target_sql, doomed, reference->match);
     bool any;
 
     if (reference->to_itself)
@@ -110,6 +114,23 @@ static bool check_cascade(struct transfer *transfer, const struct reference *ref
     error_put(err, ERROR_TARGET, "deleting from \"%s\" would cascade into rows of \"%s\"",
               transfer->plan.target.name.table, reference->table.table);
     return error_hint(err, "Use \"upsert\", or first remove the rows that depend on those to be deleted.");
+}
+
+static bool check_none_hidden(struct transfer *transfer, struct error *err)
+{
+    const struct table_name *target = &transfer->plan.target.name;
+    const char *sql = transfer->target->dialect->hides_references;
+    struct rows cure = {0};
+
+    if (sql && !db_select(transfer->target, &transfer->arena, sql,
+                          PARAMS(value_text(target->schema), value_text(target->table)), &cure, err))
+        return false;
+    if (!cure.count)
+        return true;
+    error_put(err, ERROR_FORBIDDEN,
+              "deleting from \"%s\" could cascade through a foreign key that this login cannot see",
+              target->table);
+    return error_hint(err, "%s", rows_text(&cure, 0, 0));
 }
 
 static bool delete_where(struct transfer *transfer, const char *condition, struct tally *tally,
@@ -197,6 +218,8 @@ bool delete_rows(const struct deletion *deletion, bool any_rows, struct tally *t
                   mode_name(transfer->payload.mode), transfer->plan.target.name.table);
         return error_hint(err, "If that is meant, set \"allow_empty\": true.");
     }
+    if (!check_none_hidden(transfer, err))
+        return false;
     for (const struct reference *each = deletion->references; each; each = each->next)
         if (each->cascades && !check_cascade(transfer, each, doomed, err))
             return false;

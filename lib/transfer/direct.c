@@ -77,7 +77,8 @@ bool direct_apply(struct transfer *transfer, struct error *err)
 
     if (start == SPOOL_FAILED || !transaction_begin(transfer, err) || !ledger_claim_first(transfer, err) ||
         !apply_open(transfer, err) || !delete_prepare(transfer, &deletion, err) ||
-        !delete_rows(&deletion, start == SPOOL_CHUNK, &tally, err) || !plan_open_identity(transfer->target, &transfer->plan, err))
+        !delete_rows(&deletion, start == SPOOL_CHUNK, &tally, err) ||
+        !plan_open_identity(transfer->target, &transfer->plan, err))
         return false;
     bool loaded = load_target(transfer, &tally, err);
 

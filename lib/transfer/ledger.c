@@ -49,7 +49,8 @@ struct own_column {
 
 #define NEEDED " NOT NULL"
 
-/* A table's last column is followed by its key. The ledger comes last, as its presence vouches for the rest. */
+/* A table's last column is followed by its key. The ledger comes last, as its presence vouches for the rest.
+ */
 static const struct own_column own_columns[] = {
     {"waybill_chunk", "stage", TYPE_TEXT, 64, NEEDED},
     {"waybill_chunk", "chunk", TYPE_INTEGER, 64, NEEDED},
@@ -74,12 +75,13 @@ static const struct own_column own_columns[] = {
     {"waybill_ledger", "result", TYPE_TEXT, 0, " NULL, PRIMARY KEY (batch_id)"},
 };
 
-static bool add_own_column(struct db *db, struct arena *arena, const struct own_column *column, struct buffer *sql,
-                           struct error *err)
+static bool add_own_column(struct db *db, struct arena *arena, const struct own_column *column,
+                           struct buffer *sql, struct error *err)
 {
     const char *name = column->kind == TYPE_INSTANT ? db->dialect->clock_type : NULL;
-    struct type type = column->kind == TYPE_INTEGER ? type_integer(column->size, false)
-                                                    : (struct type){column->kind, .size = column->size, .scale = 6};
+    struct type type = column->kind == TYPE_INTEGER
+                           ? type_integer(column->size, false)
+                           : (struct type){column->kind, .size = column->size, .scale = 6};
 
     if (!name && !sql_type(db, arena, type, &name, err))
         return false;
@@ -98,7 +100,8 @@ bool ledger_create(struct transfer *transfer, struct error *err)
             return false;
         if (!strstr(each->constraint, "PRIMARY KEY"))
             continue;
-        bool created = tables_create(db, "CREATE TABLE", sql_folded(db, arena, each->table), buffer_text(&sql), err);
+        bool created =
+            tables_create(db, "CREATE TABLE", sql_folded(db, arena, each->table), buffer_text(&sql), err);
 
         sql.size = 0;
         /* Two sessions can both find that it does not exist. */
@@ -124,7 +127,10 @@ static bool read_row(struct transfer *transfer, const char *option, struct ledge
 
     if (!db_select(
             transfer->target, &transfer->arena,
-            arena_printf(&transfer->arena, "SELECT state, fence, holder, result, format_version FROM waybill_ledger%s WHERE batch_id = ?", option ? option : ""),
+            arena_printf(
+                &transfer->arena,
+                "SELECT state, fence, holder, result, format_version FROM waybill_ledger%s WHERE batch_id = ?",
+                option ? option : ""),
             PARAMS(value_text(transfer->job->batch_id)), &rows, err))
         return ledger_failed(err);
     if (rows_integer(&rows, 0, 4) > LEDGER_FORMAT) {
@@ -195,7 +201,7 @@ static bool evict_and_fence(struct transfer *transfer, const struct ledger_row *
     struct db *db = transfer->target;
     /* A row that was only peeked at may yet be rolled back. */
     bool row_exists = row->state && !db->dialect->peek_option;
-struct error restoring;
+    struct error restoring;
     bool written;
 
     transfer->eviction_refused = false;

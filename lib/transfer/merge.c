@@ -54,10 +54,10 @@ static bool check_fixed_columns(struct db *db, const struct plan *plan, const st
         if (!(*one.items)->fixed || column_list_index(&plan->key, *one.items) < plan->key.count)
             continue;
         if (!sql_select_first(db, &arena, 1,
-                       arena_printf(&arena, "1 FROM %s s JOIN %s t ON %s WHERE %s AND %s",
-                                    update->stage, update->target, update->match, update->range,
-                                    sql_each(db, &arena, &one, "t.@ <> s.@", "")),
-                       &differing, err))
+                              arena_printf(&arena, "1 FROM %s s JOIN %s t ON %s WHERE %s AND %s",
+                                           update->stage, update->target, update->match, update->range,
+                                           sql_each(db, &arena, &one, "t.@ <> s.@", "")),
+                              &differing, err))
             return false;
         if (differing.count) {
             error_put(err, ERROR_CONSTRAINT, "column \"%s\" is an identity that the target will not change",
@@ -196,7 +196,8 @@ static bool merge_carefully(struct merge *merge, int64_t rows, struct error *err
     size_t before;
 
     if (transfer->plan.dialect->index_stage_rows &&
-        !db_execute(transfer->target, transfer->plan.dialect->index_stage_rows(&transfer->arena, transfer->stage_sql),
+        !db_execute(transfer->target,
+                    transfer->plan.dialect->index_stage_rows(&transfer->arena, transfer->stage_sql),
                     NO_PARAMS, err))
         return false;
     if (!sift(transfer->target, &(struct sieve){merge_rows, suspect_row, merge}, 1, rows, err))

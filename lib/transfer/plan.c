@@ -287,14 +287,16 @@ bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err)
 
 bool plan_open_identity(struct db *db, const struct plan *plan, struct error *err)
 {
-    return !db->dialect->admit_identity || db->dialect->admit_identity(db, plan->target_sql, &plan->columns, true, err);
+    return !db->dialect->admit_identity ||
+           db->dialect->admit_identity(db, plan->target_sql, &plan->columns, true, err);
 }
 
 void plan_close_identity(struct db *db, const struct plan *plan)
 {
     struct error ignored;
 
-    if (db->dialect->admit_identity && !db->dialect->admit_identity(db, plan->target_sql, &plan->columns, false, &ignored))
+    if (db->dialect->admit_identity &&
+        !db->dialect->admit_identity(db, plan->target_sql, &plan->columns, false, &ignored))
         link_cut(db->link);
 }
 

@@ -39,7 +39,8 @@ bool plan_make(struct db *db, const struct payload *payload, const struct table 
 bool plan_prepare_target(struct db *db, struct arena *arena, struct plan *plan, struct error *err);
 /* Inside a transaction: keeps the table from being altered, and fails with ERROR_ALTERED if it has been. */
 bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err);
-/* Around INSERTs into the table: lets them give its identity values, and then ends that, even after a failure. */
+/* Around INSERTs into the table: lets them give its identity values, and then ends that, even after a
+ * failure. */
 bool plan_open_identity(struct db *db, const struct plan *plan, struct error *err);
 void plan_close_identity(struct db *db, const struct plan *plan);
 /* After writing: brings up now what would otherwise fail the COMMIT. */

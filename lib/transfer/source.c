@@ -7,9 +7,10 @@ bool column_check_usable(const struct column *column, struct error *err)
 {
     if (!(column->type.traits & TRAIT_OPAQUE))
         return true;
-    error_put(err, ERROR_VALUE, "column \"%s\" has a type (%s) whose values Waybill cannot carry exactly", column->name,
-              *column->declared ? column->declared : "unknown");
-    return error_hint(err, "Leave it out with \"columns\", or give it another type; a source query can cast it.");
+    error_put(err, ERROR_VALUE, "column \"%s\" has a type (%s) whose values Waybill cannot carry exactly",
+              column->name, *column->declared ? column->declared : "unknown");
+    return error_hint(err,
+                      "Leave it out with \"columns\", or give it another type; a source query can cast it.");
 }
 
 bool table_describe(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
@@ -34,8 +35,7 @@ static bool no_such_table(struct db *db, const struct table_name *name, struct a
     struct nearest nearest = {.wanted = name->table};
     struct rows tables = {0};
 
-    if (!name->schema &&
-        !tables_list(db, arena, "%", &tables, err))
+    if (!name->schema && !tables_list(db, arena, "%", &tables, err))
         return false;
     for (size_t i = 0; i < tables.count; i++)
         nearest_offer(&nearest, rows_text(&tables, i, 0));
@@ -115,8 +115,8 @@ bool source_open(struct db *db, const struct payload *payload, struct arena *are
                                             .params = params_for(&payload->source.params, db)}};
     if (db->dialect->check_snapshot && !db->dialect->check_snapshot(db, err))
         return in_source(err);
-    if (db_begin(db, db->dialect->begin_snapshot, err) &&
-        describe(payload, arena, source, err) && select_columns(&payload->source.columns, arena, source, err))
+    if (db_begin(db, db->dialect->begin_snapshot, err) && describe(payload, arena, source, err) &&
+        select_columns(&payload->source.columns, arena, source, err))
         return true;
     db_rollback(db);
     return in_source(err);

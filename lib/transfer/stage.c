@@ -66,7 +66,8 @@ static bool create_stage(struct transfer *transfer, struct error *err)
         buffer_printf(&sql, " %s%s NULL, ", column->staged_as ? column->staged_as : column->declared,
                       column->collation);
     }
-    buffer_printf(&sql, STAGE_ROW " %s%s", number_type, db->dialect->stage_row_type ? "" : " NOT NULL PRIMARY KEY");
+    buffer_printf(&sql, STAGE_ROW " %s%s", number_type,
+                  db->dialect->stage_row_type ? "" : " NOT NULL PRIMARY KEY");
     if (tables_create(db, db->dialect->create_stage, transfer->stage, buffer_text(&sql), err))
         return true;
     if (err->code == ERROR_DUPLICATE)
@@ -91,7 +92,8 @@ bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct
     const char *prefix = stage_prefix(transfer);
     struct rows stages;
 
-    if (!tables_list(transfer->target, &transfer->arena, arena_printf(&transfer->arena, "%s%%", prefix), &stages, err))
+    if (!tables_list(transfer->target, &transfer->arena, arena_printf(&transfer->arena, "%s%%", prefix),
+                     &stages, err))
         return false;
     for (size_t i = 0; i < stages.count; i++) {
         const char *name = rows_text(&stages, i, 0);
@@ -144,7 +146,8 @@ static bool verify_rows(struct transfer *transfer, int64_t expected, struct erro
                    arena_printf(&transfer->arena,
                                 "SELECT count(*), max(abs(" STAGE_ROW ")), sum(%s),"
                                 " count(CASE WHEN " STAGE_ROW " < 0 THEN 1 END) FROM %s",
-                                sql_remainder(transfer->target, &transfer->arena, "abs(" STAGE_ROW ")", part), transfer->stage_sql),
+                                sql_remainder(transfer->target, &transfer->arena, "abs(" STAGE_ROW ")", part),
+                                transfer->stage_sql),
                    NO_PARAMS, &found, err))
         return false;
     if (rows_integer(&found, 0, 0) != expected || rows_integer(&found, 0, 1) != expected ||

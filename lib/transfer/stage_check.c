@@ -47,7 +47,8 @@ static bool check_column_rounding(struct load *load, const struct column *column
     struct rows rows;
 
     if (!sql_select_first(transfer->target, arena, transfer->payload.max_rejects + 1,
-                   arena_printf(arena, STAGE_ROW " FROM %s%s ORDER BY 1", transfer->stage_sql, bent), &rows, err))
+                          arena_printf(arena, STAGE_ROW " FROM %s%s ORDER BY 1", transfer->stage_sql, bent),
+                          &rows, err))
         return false;
     for (size_t i = 0; i < rows.count; i++) {
         int64_t row = rows_integer(&rows, i, 0);

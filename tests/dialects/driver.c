@@ -1,6 +1,7 @@
 /*
- * A scripted ODBC driver. It sends each call that would reach a server to tests/dialects/scripted.py, as a line of
- * JSON, and does as the answer says. Like the vendors' drivers, it fetches a value once, and in parts.
+ * A scripted ODBC driver. It sends each call that would reach a server to tests/dialects/scripted.py, as a
+ * line of JSON, and does as the answer says. Like the vendors' drivers, it fetches a value once, and in
+ * parts.
  */
 #include <arpa/inet.h>
 #include <sql.h>
@@ -151,8 +152,9 @@ SQLRETURN SQLSetEnvAttr(SQLHENV handle, SQLINTEGER attribute, SQLPOINTER value, 
 SQLRETURN SQLSetConnectAttr(SQLHDBC handle, SQLINTEGER attribute, SQLPOINTER value, SQLINTEGER size)
 {
     (void)size;
-    return attribute == SQL_ATTR_AUTOCOMMIT ? tell(handle, json_pack("{s:s, s:b}", "call", "autocommit", "on", value != NULL))
-                                            : conclude(handle, NULL);
+    return attribute == SQL_ATTR_AUTOCOMMIT
+               ? tell(handle, json_pack("{s:s, s:b}", "call", "autocommit", "on", value != NULL))
+               : conclude(handle, NULL);
 }
 
 SQLRETURN SQLDriverConnect(SQLHDBC given, SQLHWND window, SQLCHAR *address, SQLSMALLINT size, SQLCHAR *out,
@@ -167,7 +169,8 @@ SQLRETURN SQLDriverConnect(SQLHDBC given, SQLHWND window, SQLCHAR *address, SQLS
     handle->in = fdopen(socket(AF_INET, SOCK_STREAM, 0), "r");
     if (connect(fileno(handle->in), (struct sockaddr *)&peer, sizeof(peer)) != 0)
         return fail(handle, "08001", "nothing listens there");
-    handle->answer = ask(handle, json_pack("{s:s, s:s, s:s?}", "call", "connect", "address", address, "nls_lang", getenv("NLS_LANG")));
+    handle->answer = ask(handle, json_pack("{s:s, s:s, s:s?}", "call", "connect", "address", address,
+                                           "nls_lang", getenv("NLS_LANG")));
     return conclude(handle, json_array_get(handle->answer, 0));
 }
 
@@ -183,10 +186,12 @@ SQLRETURN SQLEndTran(SQLSMALLINT type, SQLHANDLE handle, SQLSMALLINT how)
     return tell(handle, json_pack("{s:s}", "call", how == SQL_COMMIT ? "commit" : "rollback"));
 }
 
-SQLRETURN SQLGetInfo(SQLHDBC handle, SQLUSMALLINT what, SQLPOINTER value, SQLSMALLINT room, SQLSMALLINT *length)
+SQLRETURN SQLGetInfo(SQLHDBC handle, SQLUSMALLINT what, SQLPOINTER value, SQLSMALLINT room,
+                     SQLSMALLINT *length)
 {
     if (what == SQL_DBMS_NAME || what == SQL_DRIVER_NAME)
-        copy_text(value, room, json_string_value(current(handle, what == SQL_DBMS_NAME ? "product" : "driver")), length);
+        copy_text(value, room,
+                  json_string_value(current(handle, what == SQL_DBMS_NAME ? "product" : "driver")), length);
     else if (what == SQL_DRIVER_ODBC_VER)
         copy_text(value, room, "03.52", length);
     else if (what == SQL_CURSOR_COMMIT_BEHAVIOR || what == SQL_CURSOR_ROLLBACK_BEHAVIOR)
@@ -196,8 +201,8 @@ SQLRETURN SQLGetInfo(SQLHDBC handle, SQLUSMALLINT what, SQLPOINTER value, SQLSMA
     return conclude(handle, NULL);
 }
 
-SQLRETURN SQLGetDiagRec(SQLSMALLINT type, SQLHANDLE handle, SQLSMALLINT number, SQLCHAR *state, SQLINTEGER *native,
-                        SQLCHAR *words, SQLSMALLINT room, SQLSMALLINT *length)
+SQLRETURN SQLGetDiagRec(SQLSMALLINT type, SQLHANDLE handle, SQLSMALLINT number, SQLCHAR *state,
+                        SQLINTEGER *native, SQLCHAR *words, SQLSMALLINT room, SQLSMALLINT *length)
 {
     const json_t *record = json_array_get(((struct handle *)handle)->diagnostics, (size_t)number - 1);
 
@@ -211,8 +216,8 @@ SQLRETURN SQLGetDiagRec(SQLSMALLINT type, SQLHANDLE handle, SQLSMALLINT number, 
 }
 
 /* The driver manager asks for no records unless this exists. */
-SQLRETURN SQLGetDiagField(SQLSMALLINT type, SQLHANDLE handle, SQLSMALLINT number, SQLSMALLINT field, SQLPOINTER value,
-                          SQLSMALLINT room, SQLSMALLINT *length)
+SQLRETURN SQLGetDiagField(SQLSMALLINT type, SQLHANDLE handle, SQLSMALLINT number, SQLSMALLINT field,
+                          SQLPOINTER value, SQLSMALLINT room, SQLSMALLINT *length)
 {
     (void)type, (void)handle, (void)number, (void)field, (void)value, (void)room, (void)length;
     return SQL_NO_DATA;
@@ -233,8 +238,8 @@ SQLRETURN SQLSetStmtAttr(SQLHSTMT given, SQLINTEGER attribute, SQLPOINTER value,
 }
 
 SQLRETURN SQLBindParameter(SQLHSTMT given, SQLUSMALLINT number, SQLSMALLINT direction, SQLSMALLINT c_type,
-                           SQLSMALLINT sql_type, SQLULEN size, SQLSMALLINT scale, SQLPOINTER data, SQLLEN stride,
-                           SQLLEN *lengths)
+                           SQLSMALLINT sql_type, SQLULEN size, SQLSMALLINT scale, SQLPOINTER data,
+                           SQLLEN stride, SQLLEN *lengths)
 {
     struct handle *handle = given;
 
@@ -274,14 +279,17 @@ SQLRETURN SQLExecute(SQLHSTMT given)
         json_t *values = json_array();
 
         for (size_t i = 0; i < handle->sets; i++)
-            json_array_append_new(values, param->lengths[i] == SQL_NULL_DATA
-                                              ? json_null()
-                                              : to_hex(param->data + i * (size_t)param->stride, (size_t)param->lengths[i]));
-        json_array_append_new(params, json_pack("{s:i, s:i, s:I, s:o}", "c_type", param->c_type, "sql_type", param->sql_type,
-                                                "size", (json_int_t)param->size, "values", values));
+            json_array_append_new(
+                values, param->lengths[i] == SQL_NULL_DATA
+                            ? json_null()
+                            : to_hex(param->data + i * (size_t)param->stride, (size_t)param->lengths[i]));
+        json_array_append_new(params,
+                              json_pack("{s:i, s:i, s:I, s:o}", "c_type", param->c_type, "sql_type",
+                                        param->sql_type, "size", (json_int_t)param->size, "values", values));
     }
     json_decref(handle->answer);
-    handle->answer = ask(handle, json_pack("{s:s, s:O, s:o}", "call", "execute", "sql", handle->sql, "params", params));
+    handle->answer =
+        ask(handle, json_pack("{s:s, s:O, s:o}", "call", "execute", "sql", handle->sql, "params", params));
     handle->result = handle->row = 0;
 
     const json_t *statuses = current(handle, "statuses");
@@ -319,8 +327,9 @@ SQLRETURN SQLRowCount(SQLHSTMT handle, SQLLEN *count)
     return conclude(handle, NULL);
 }
 
-SQLRETURN SQLDescribeCol(SQLHSTMT handle, SQLUSMALLINT number, SQLCHAR *name, SQLSMALLINT room, SQLSMALLINT *length,
-                         SQLSMALLINT *sql_type, SQLULEN *size, SQLSMALLINT *scale, SQLSMALLINT *nullable)
+SQLRETURN SQLDescribeCol(SQLHSTMT handle, SQLUSMALLINT number, SQLCHAR *name, SQLSMALLINT room,
+                         SQLSMALLINT *length, SQLSMALLINT *sql_type, SQLULEN *size, SQLSMALLINT *scale,
+                         SQLSMALLINT *nullable)
 {
     const json_t *column = json_array_get(current(handle, "columns"), number - 1U);
 
@@ -332,8 +341,8 @@ SQLRETURN SQLDescribeCol(SQLHSTMT handle, SQLUSMALLINT number, SQLCHAR *name, SQ
     return conclude(handle, NULL);
 }
 
-SQLRETURN SQLColAttribute(SQLHSTMT handle, SQLUSMALLINT number, SQLUSMALLINT field, SQLPOINTER text, SQLSMALLINT room,
-                          SQLSMALLINT *length, SQLLEN *value)
+SQLRETURN SQLColAttribute(SQLHSTMT handle, SQLUSMALLINT number, SQLUSMALLINT field, SQLPOINTER text,
+                          SQLSMALLINT room, SQLSMALLINT *length, SQLLEN *value)
 {
     const json_t *column = json_array_get(current(handle, "columns"), number - 1U);
 
@@ -355,10 +364,12 @@ SQLRETURN SQLFetch(SQLHSTMT given)
 }
 
 /* A cell is a letter for its C type, and its bytes in hexadecimal. */
-SQLRETURN SQLGetData(SQLHSTMT given, SQLUSMALLINT number, SQLSMALLINT c_type, SQLPOINTER value, SQLLEN room, SQLLEN *length)
+SQLRETURN SQLGetData(SQLHSTMT given, SQLUSMALLINT number, SQLSMALLINT c_type, SQLPOINTER value, SQLLEN room,
+                     SQLLEN *length)
 {
     struct handle *handle = given;
-    const json_t *cell = json_array_get(json_array_get(current(handle, "rows"), handle->row - 1), number - 1U);
+    const json_t *cell =
+        json_array_get(json_array_get(current(handle, "rows"), handle->row - 1), number - 1U);
     size_t terminator = c_type == SQL_C_WCHAR ? sizeof(SQLWCHAR) : 0;
 
     if (number < handle->column)
@@ -368,7 +379,10 @@ SQLRETURN SQLGetData(SQLHSTMT given, SQLUSMALLINT number, SQLSMALLINT c_type, SQ
     *length = SQL_NULL_DATA;
     if (json_is_null(cell))
         return conclude(handle, NULL);
-    if (*json_string_value(cell) != (c_type == SQL_C_WCHAR ? 'w' : c_type == SQL_C_BINARY ? 'b' : c_type == SQL_C_DOUBLE ? 'd' : 0))
+    if (*json_string_value(cell) != (c_type == SQL_C_WCHAR    ? 'w'
+                                     : c_type == SQL_C_BINARY ? 'b'
+                                     : c_type == SQL_C_DOUBLE ? 'd'
+                                                              : 0))
         return fail(handle, "07006", "the value would not survive as that C type");
     size_t left = json_string_length(cell) / 2 - handle->taken;
     size_t size = MIN(left, (size_t)room - terminator);

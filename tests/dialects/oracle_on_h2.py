@@ -18,6 +18,8 @@ INTO_H2 = {
     r" PURGE$": "",
     # H2 has no NLS settings, but casts in the formats that they are set to.
     r'TO_CHAR\(([\w."]+)\)': r"CAST(\1 AS VARCHAR)",
+    # H2's own loses the sign of -00:30.
+    r"TO_TIMESTAMP_TZ\(\?, '.*?'\)": "CAST(? AS TIMESTAMP(9) WITH TIME ZONE)",
     r"DBMS_LOB.COMPARE\((\S+), (\S+)\) = 0": r"\1 = \2",
     r"^SET TRANSACTION READ ONLY": "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL SNAPSHOT",
 }
@@ -117,7 +119,9 @@ class OracleSession(Session):
 
 
 def plain(value, column):
-    return int(value) if column[1] in ("NUMERIC", "DECFLOAT", "BIGINT") and re.fullmatch(r"-?\d+", value or "") else value
+    return (
+        int(value) if column[1] in ("NUMERIC", "DECFLOAT", "BIGINT") and re.fullmatch(r"-?\d+", value or "") else value
+    )
 
 
 class OracleOnH2(Scripted, OracleDatabase):

@@ -87,7 +87,9 @@ class Session:
     def answer(self, request):
         try:
             if request["call"] != "execute":
-                return self.server.overrule(self, f"{request['call']}()", lambda: getattr(self, request["call"])(request))
+                return self.server.overrule(
+                    self, f"{request['call']}()", lambda: getattr(self, request["call"])(request)
+                )
             request["sql"] = bytes.fromhex(request["sql"]).decode("utf-16-le")
             self.server.executed.append(request)
             return self.execute(request)

@@ -4,8 +4,6 @@ import pytest
 from harness.databases import ENGINES
 from harness.waybill import payload, script
 
-from dialects.scripted import Refusal
-
 OWN_TABLES = ["waybill_chunk", "waybill_ledger", "waybill_turn"]
 
 
@@ -30,49 +28,34 @@ def test_it_passes_and_cleans_up(waybill, database, stand_in, tmp_path, engine):
     assert list(scratch.iterdir()) == []
 
 
-def ignore_rollbacks(session):
-    session.rollback = session.commit
-
-
-def lose_the_fence(session):
-    run = session.run
-    session.run = lambda sql, params: run(sql.replace("AND fence = ? AND holder = ?", "AND ? || ? IS NOT NULL"), params)
-
-
-def drop_the_ledgers_key(session):
-    run = session.run
-    session.run = lambda sql, params: run(sql.replace(", PRIMARY KEY (batch_id)", ""), params)
-
-
-def trim_text(session):
-    run = session.run
-    session.run = lambda sql, params: run(sql, [each.rstrip() if isinstance(each, str) else each for each in params])
-
-
-def refuse_merges(session):
-    def run(sql, params, run=session.run):
-        if sql.startswith("MERGE"):
-            raise Refusal("HY000", 900, "ORA-00900")
-        return run(sql, params)
-
-    session.run = run
+# Each gives the statement and the parameters that a flawed server would run instead.
+FLAWS = {
+    "a rollback undoes": lambda sql, params: ("COMMIT" if sql == "ROLLBACK" else sql, params),
+    "a fence shuts out": lambda sql, params: (sql.replace("fence = ? AND holder = ?", "? || ? IS NOT NULL"), params),
+    "a second claim": lambda sql, params: (sql.replace(", PRIMARY KEY (batch_id)", ""), params),
+    "upsert": lambda sql, params: (sql.replace("0, 1) = 1", "0, 1) = 2"), params),
+    "64-bit float": lambda sql, params: (
+        sql,
+        [round(each, 15) if isinstance(each, float) else each for each in params],
+    ),
+}
 
 
 def test_it_catches_a_server_that_breaks_its_promises(waybill, stand_in):
     dst = waybill.connect("dst", stand_in("oracle"))
 
-    def session_class(*arguments, make=dst.session_class):
-        session = make(*arguments)
-        for flaw in (ignore_rollbacks, lose_the_fence, drop_the_ledgers_key, trim_text, refuse_merges):
-            flaw(session)
-        return session
+    class Flawed(dst.session_class):
+        def run(self, *statement):
+            for flaw in FLAWS.values():
+                statement = flaw(*statement)
+            return super().run(*statement)
 
-    dst.session_class = session_class
+    dst.session_class = Flawed
 
-    output, failed = deep(waybill)
+    output, _ = deep(waybill)
 
-    for case in ("a rollback undoes", "a fence shuts out", "a second claim", "text(8): ' ' came back", "upsert"):
-        assert any(line.startswith(f"FAILED {case}") for line in failed), output
+    assert [case for case in FLAWS if f"FAILED {case}" not in output] == [], output
+    assert dst.tables() == OWN_TABLES and dst.count("waybill_ledger") == 0
 
 
 def test_a_read_only_connection_is_not_written_to(waybill, database):
@@ -90,8 +73,13 @@ def test_the_generic_dialect_is_a_target_only_once_it_has_passed(waybill, databa
     waybill.refuse(payload("item"), "unsuitable target", "waybill check --deep dst")
     waybill.refuse(script("SELECT 1"), "unsuitable target", kind="sql")
     assert "item" not in dst.tables() and waybill.command("check", "dst").returncode == 1
+    # The driver's timestamp follows the server's time zone, in which that hour does not exist.
+    assert "'2027-03-28 02:30:00' came back" in deep(waybill)[1][0]
+    waybill.refuse(payload("item"), "unsuitable target")
+    dst.run(f"ALTER DATABASE {dst.name} SET TimeZone = 'UTC'")
     assert deep(waybill)[1] == [] and waybill.command("check", "dst").returncode == 0
 
+    waybill.daemons.pop().stop()
     dst.run(f"{table}; CREATE TABLE part (item integer REFERENCES item ON DELETE CASCADE)")
     waybill.transfer(payload("item"))
     src.run("UPDATE item SET price = 2 WHERE id = 1; DELETE FROM item WHERE id = 2")

@@ -36,7 +36,7 @@ def complaints(grammar, statements):
 def tour(waybill, src, dst):
     src.run(f"CREATE TABLE item {KINDS}; INSERT INTO item (id) VALUES (1), (2)")
     waybill.transfer(payload("item"))
-    waybill.transfer(payload("item", max_rejects=2))
+    assert waybill.transfer(payload("item", max_rejects=2)).result["rejected"] == 2
     waybill.refuse(payload("SELECT 1 AS id UNION ALL SELECT 1", "item", mode="upsert"), "duplicate key")
     waybill.transfer(payload("SELECT 3 AS id, 4 AS extra", "item", new_columns="add"))
     if dst.engine == "oracle":
@@ -47,6 +47,7 @@ def tour(waybill, src, dst):
         dst.references = [(1, "dbo", "item", "up", "id", 1)]
     for mode in ("mirror", "replace"):
         waybill.transfer(payload("item", mode=mode))
+    src.run("CREATE TABLE back AS SELECT * FROM item LIMIT 0; ALTER TABLE back ADD extra integer")
     for source in ({"table": "item", "where": "id > 0"}, {"query": "WITH a AS (SELECT id FROM item) SELECT id FROM a"}):
         waybill.transfer({"source": {"connection": "dst", **source}, "target": {"connection": "src", "table": "back"}})
     waybill.transfer(script("DELETE FROM item WHERE id = ?", params=[2]), kind="sql")
@@ -67,7 +68,10 @@ def tour(waybill, src, dst):
 
 
 # What the grammars lack, though the vendors document it.
-BEYOND = {"TSQL": {}, "PLSQL": {}}
+BEYOND = {
+    "TSQL": {r"SET (ROWCOUNT|TEXTSIZE|LOCK_TIMEOUT) -?\d+;": ""},
+    "PLSQL": {r"^ALTER (SESSION SET (NLS_|TIME_ZONE|ISOLATION_LEVEL)|SYSTEM KILL).*": "COMMIT"},
+}
 
 
 @pytest.mark.parametrize("engine, grammar, marker", [("sqlserver", "TSQL", "@p"), ("oracle", "PLSQL", ":p")])
@@ -75,10 +79,12 @@ def test_every_statement_parses(waybill, database, stand_in, engine, grammar, ma
     src, dst = waybill.connect("src", database("postgresql")), waybill.connect("dst", stand_in(engine))
     waybill.start(net_timeout="2s")
     tour(waybill, src, dst)
-    statements = {re.sub(r"(?<=stage_)\w+|(?<=check_)\w+", "x", each["sql"]).replace("?", marker) for each in dst.executed}
+    statements = {
+        re.sub(r"(?<=stage_)\w+|(?<=check_)\w+", "x", each["sql"]).replace("?", marker) for each in dst.executed
+    }
     broken = "SELECT 1 FROM item WHERE id > 0 LIMIT 1 1"
 
     found = complaints(grammar, [broken, *(rewrite(sql, BEYOND[grammar]).rstrip(";") + ";" for sql in statements)])
 
-    assert found.pop(broken) and found == {}
+    assert list(found) == [broken], found
     assert len(statements) > 50 and all(any(word in sql for sql in statements) for word in ("KILL", "doomed", "HAVING"))

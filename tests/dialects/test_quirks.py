@@ -7,7 +7,10 @@ from harness.waybill import payload, script
 from dialects.scripted import NO_DATA, WITH_INFO, Refusal, failure, refuse
 
 BOTH = ["sqlserver", "oracle"]
-DEADLOCKS = {"sqlserver": ("42000", 1205, "chosen as the deadlock victim"), "oracle": ("HY000", 60, "ORA-00060: deadlock")}
+DEADLOCKS = {
+    "sqlserver": ("42000", 1205, "chosen as the deadlock victim"),
+    "oracle": ("HY000", 60, "ORA-00060: deadlock"),
+}
 COMMITS = {"sqlserver": "COMMIT TRANSACTION", "oracle": r"commit\(\)"}
 ROWS = [(n,) for n in range(1, 10)]
 
@@ -100,7 +103,9 @@ def test_a_hidden_error(waybill, target, later):
 
 def test_a_remark_is_no_error_and_a_triggers_count_is_not_the_statements(waybill, target):
     dst = target("sqlserver")
-    dst.once("INSERT INTO entry", lambda session, proceed: [{**failure(*CHATTER, code=WITH_INFO), "count": 7}, proceed()])
+    dst.once(
+        "INSERT INTO entry", lambda session, proceed: [{**failure(*CHATTER, code=WITH_INFO), "count": 7}, proceed()]
+    )
 
     job = finish(waybill, dst, script("INSERT INTO entry VALUES (1)", expect_rows=1), kind="sql")
 
@@ -209,6 +214,16 @@ def test_settings_of_sql_server_that_break_a_guarantee(waybill, target, stand_in
     assert result.returncode == 1 and cure in result.stdout and "DELAYED_DURABILITY" in result.stdout
 
 
+def test_sql_server_hides_a_foreign_key_that_could_cascade(waybill, target):
+    dst = target("sqlserver")
+    dst.insert("entry", [(0,)])
+    dst.hides_keys = True
+
+    waybill.refuse(nine(mode="replace"), "not permitted", "VIEW DEFINITION")
+
+    assert dst.entries() == [(0,)]
+
+
 @pytest.mark.parametrize(
     "library, option, declared",
     [("libmsodbcsql-18.so", "ConnectRetryCount=0", (-9, 0)), ("libtdsodbc.so", "TDS_Version=7.4", (-10, 6000))],
@@ -236,8 +251,14 @@ def test_a_source_on_sql_server_cannot_break_out_of_its_select(waybill, target):
     dst = target("sqlserver")
     dst.insert("entry", ROWS)
 
-    for where in ("1=1) DELETE FROM entry COMMIT SELECT 1 WHERE (1=1", "1=1 /* /* */ (*/) DELETE FROM entry --", "n = ']"):
-        waybill.refuse(payload({"connection": "dst", "table": "entry", "where": where}, "copy"), "statement refused", "pair")
+    for where in (
+        "1=1) DELETE FROM entry COMMIT SELECT 1 WHERE (1=1",
+        "1=1 /* /* */ (*/) DELETE FROM entry --",
+        "n = ']",
+    ):
+        waybill.refuse(
+            payload({"connection": "dst", "table": "entry", "where": where}, "copy"), "statement refused", "pair"
+        )
     waybill.transfer(payload({"connection": "dst", "table": "entry", "where": "[n] < 3 AND ')' <> ';' -- )"}, "copy"))
 
     assert (dst.entries(), dst.count("copy")) == (ROWS, 2)

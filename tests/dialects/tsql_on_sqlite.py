@@ -52,6 +52,10 @@ class TsqlSession(Session):
             return [(self.server.durability,)] if "durability" in sql else [(self.server.snapshots, 0, "[shop]")]
         if "sys.objects" in sql:
             return self.rows.execute("SELECT 'dbo', name, rowid, 'U', 0 FROM sqlite_master WHERE name = ?", params[:1])
+        if "TableHasForeignRef" in sql:
+            return [re.match("SELECT '(.*?)'", sql).groups()] * self.server.hides_keys
+        if "CHARINDEX" in sql:
+            return []
         if "sys.foreign_keys" in sql:
             return self.server.references
         if "sys.columns" in sql:
@@ -92,7 +96,7 @@ class TsqlSession(Session):
 
 class TsqlOnSqlite(Scripted, SqliteDatabase):
     session_class = TsqlSession
-    snapshots, durability, references = 1, 0, ()
+    snapshots, durability, references, hides_keys = 1, 0, (), False
 
     def __init__(self, directory, library="libtdsodbc.so"):
         SqliteDatabase.__init__(self, directory)

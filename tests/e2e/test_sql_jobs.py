@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from harness.databases import ENGINES, SERVER_ENGINES
+from harness.databases import ENGINES, OWN_ENGINES, SERVER_ENGINES
 from harness.relay import CUT, LOSE_REPLY, ORPHAN, final_commit
 from harness.util import until
 
@@ -57,7 +57,9 @@ def test_parameters_steps_and_expected_rows(waybill, bank, engine):
 def test_a_change_that_begins_with_with(waybill, bank, engine):
     dst = bank(engine)
 
-    waybill.transfer(sql("WITH n AS (SELECT 5 AS n) UPDATE account SET gold = (SELECT n FROM n)", expect_rows=1), kind="sql")
+    waybill.transfer(
+        sql("WITH n AS (SELECT 5 AS n) UPDATE account SET gold = (SELECT n FROM n)", expect_rows=1), kind="sql"
+    )
     waybill.transfer(sql("CREATE TABLE other (n integer)", expect_rows=0), kind="sql")
 
     assert dst.gold() == 5
@@ -67,12 +69,14 @@ def test_a_change_that_begins_with_with(waybill, bank, engine):
 def test_errors_that_cannot_pass_abandon_at_once(waybill, bank, engine):
     dst = bank(engine)
 
+    several = [f"{PAY}; {PAY}", f"CREATE TABLE other (n integer); ROLLBACK; {PAY}"]
+
     for bad, reason in [
         ("UPDATE nowhere SET n = 1", "unknown table"),
         ("SELECT FROM WHERE", "statement refused"),
         ("INSERT INTO account VALUES (7, 0)", "duplicate key"),
-        (f"{PAY}; {PAY}", "statement refused"),
-        (f"CREATE TABLE other (n integer); ROLLBACK; {PAY}", "statement refused"),
+        # On SQL Server a batch is one step.
+        *[(text, "statement refused") for text in several if engine != "sqlserver"],
         ({"sql": dst.pay, "params": [1]}, "statement refused"),
     ]:
         waybill.refuse(sql(PAY, bad), reason, "step 2", kind="sql")
@@ -149,7 +153,7 @@ PROCEDURES = {
 }
 SELF_COMMITTING = [
     *[(engine, [PAY, "COMMIT", "SELECT * FROM nowhere"]) for engine in ENGINES],
-    *[(engine, ["CALL pay(0)"]) for engine in SERVER_ENGINES],
+    *[(engine, ["CALL pay(0)"]) for engine in OWN_ENGINES[:3]],
     ("mariadb", [PAY, "CREATE TABLE account (n integer)"]),
     ("mariadb", [f"BEGIN NOT ATOMIC ROLLBACK; {PAY}; COMMIT; END"]),
     ("postgresql", [PAY, "COMMIT", "SELECT pg_terminate_backend(pg_backend_pid())"]),
@@ -194,7 +198,7 @@ def test_a_job_resolved_as_incomplete_can_be_retried(waybill, bank, engine):
 @pytest.mark.parametrize(
     "engine, steps",
     [
-        *[(engine, ["CALL pay(1)"]) for engine in SERVER_ENGINES],
+        *[(engine, ["CALL pay(1)"]) for engine in OWN_ENGINES[:3]],
         *[(engine, [PAY, "COMMIT", "CREATE TABLE other (n integer)"]) for engine in ENGINES],
         ("mariadb", ["LOCK TABLES account WRITE", PAY, "UNLOCK TABLES"]),
         ("psqlodbc", [f"DO $x$ BEGIN {PAY}; END $x$"]),

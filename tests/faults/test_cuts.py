@@ -91,9 +91,9 @@ def test_orphaned_session_is_ended_and_no_other(waybill, books, relay, engine, r
     books = books(engine)
     link = relay(books.target)
     waybill.start()
-    bystander = books.target.connect().cursor()
-    bystander.execute("BEGIN")
+    bystander = books.target.transaction()
     bystander.execute("SELECT * FROM balance")
+    bystander.fetchall()
     trap = link.when(MARKING if moment == "apply" else after_bytes(1_000_000), ORPHAN)
 
     books.settle(books.post(route, rows=2000, width=1000))
@@ -107,8 +107,7 @@ def test_orphan_that_cannot_be_ended_at_first(waybill, books, relay):
     books = books("mariadb")
     link = relay(books.target)
     waybill.start()
-    holder = books.target.connect().cursor()
-    holder.execute("BEGIN")
+    holder = books.target.transaction()
     holder.execute("UPDATE balance SET total = total")
     number = books.post()
     until(lambda: books.target.count("information_schema.processlist WHERE info LIKE 'UPDATE balance%'"))
@@ -158,8 +157,7 @@ def test_slow_query_and_lock_waits_are_left_alone(waybill, books, engine):
     books = books(engine)
     waybill.start(net_timeout="2s", lease="2s", workers=3)
     books.settle(books.post())
-    holder = books.target.connect().cursor()
-    holder.execute("BEGIN")
+    holder = books.target.transaction()
     # The second fills every buffer on the way, and the server stops reading.
     if books.target.engine == "postgresql":
         holder.execute(

@@ -26,7 +26,8 @@ def freeze_with_supervisor(daemon, injector, books, route, step, **columns):
 def start_as_another_login(waybill, books, **options):
     """This daemon will not end the first one's session, which leaves only the ledger to stop it."""
     target = books.target
-    target.user = f"other_{getattr(target, 'name', '')}"
+    if target.engine in ("postgresql", "mariadb"):
+        target.user = f"other_{target.name}"
     if target.engine == "postgresql":
         target.server.admin(
             f"CREATE USER {target.user} PASSWORD '{target.password}' IN ROLE {USER};"

@@ -20,6 +20,7 @@ class Database:
     port = None  # what Waybill connects to; a relay changes it
     host = "127.0.0.1"
     user, password = USER, PASSWORD
+    begin = "BEGIN"
 
     def run(self, sql, params=None):
         cursor = self.connection.cursor()
@@ -37,6 +38,12 @@ class Database:
     def insert(self, table, rows):
         for row in rows:
             self.run(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
+
+    def transaction(self):
+        """A cursor on a connection of its own, in a transaction."""
+        cursor = self.connect().cursor()
+        cursor.execute(self.begin)
+        return cursor
 
     def stages(self):
         return [name for name in self.tables() if name.startswith("waybill_stage_")]

@@ -1,5 +1,7 @@
 """Scratch databases on a SQL Server or an Oracle that the environment names. Only ODBC can reach them."""
+import contextlib
 import datetime
+import fcntl
 import os
 import re
 import secrets
@@ -16,6 +18,14 @@ def without(address, *keys):
     return ";".join(part for part in address.split(";") if part and part.split("=")[0].strip().lower() not in keys)
 
 
+@contextlib.contextmanager
+def one_at_a_time():
+    """Babelfish fails when two sessions make or drop databases at once."""
+    with open(__file__) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 class VendorDatabase(Database):
     """The tests' SQL is in the words of the other engines, and is put into this one's."""
 
@@ -26,7 +36,7 @@ class VendorDatabase(Database):
             sql = re.sub(ours, theirs, sql)
         if re.match(r"\s*(CREATE (TRIGGER|PROCEDURE)|BEGIN\s)", sql):
             return [sql]
-        return [each for each in re.findall(r"(?:'[^']*'|[^;'])+", sql) if each.strip()]
+        return [each for each in re.findall(r"(?:'[^']*'|\"[^\"]*\"|\[[^]]*]|[^;])+", sql) if each.strip()]
 
     def run(self, sql, params=None):
         rows = []
@@ -68,10 +78,14 @@ class VendorDatabase(Database):
 
 class SqlServerDatabase(VendorDatabase):
     engine = "sqlserver"
+    begin = "BEGIN TRANSACTION"
     spellings = {
         r"\bvarchar\(": "nvarchar(",
         r"(?<=\w) text\b": " nvarchar(max)",
         r"\blength\(": "len(",
+        r"ON DELETE RESTRICT": "",
+        r"\w+ GENERATED ALWAYS (AS \(.*?\)) STORED": r"\1 PERSISTED",
+        r'"((?:[^"]|"")+)"': lambda name: "[" + name[1].replace('""', '"') + "]",
         r"round\(([^(),]*)\)": r"round(\1, 0)",
     }
 
@@ -84,7 +98,8 @@ class SqlServerDatabase(VendorDatabase):
         self.user, self.password = attribute(given, "UID"), attribute(given, "PWD")
         self.rest = without(given, "server", "port", "database", "uid", "pwd")
         self.own_address = self.settings()["odbc"]
-        self.admin(f"CREATE DATABASE {self.name}")
+        with one_at_a_time():
+            self.admin(f"CREATE DATABASE {self.name}")
         self.reconnect()
         self.babelfish = "Babelfish" in self.value("SELECT @@VERSION")
         if not self.babelfish:
@@ -107,10 +122,13 @@ class SqlServerDatabase(VendorDatabase):
         return sorted(name for name, in self.run("SELECT name FROM sys.tables"))
 
     def close(self):
-        others = self.run("SELECT session_id FROM sys.dm_exec_sessions WHERE database_id = DB_ID() AND session_id <> @@SPID")
+        others = self.run(
+            "SELECT session_id FROM sys.dm_exec_sessions WHERE database_id = DB_ID() AND session_id <> @@SPID"
+        )
         super().close()
         self.admin(*(f"BEGIN TRY KILL {other} END TRY BEGIN CATCH END CATCH" for other, in others))
-        self.admin(f"DROP DATABASE {self.name}")
+        with one_at_a_time():
+            self.admin(f"DROP DATABASE {self.name}")
 
 
 class OracleDatabase(VendorDatabase):
@@ -119,6 +137,7 @@ class OracleDatabase(VendorDatabase):
         r"\bvarchar\((\d+)\)": r"VARCHAR2(\1 CHAR)",
         r"(?<=\w) text\b": " CLOB",
         r"\bbigint\b": "NUMBER(19)",
+        r"ON DELETE RESTRICT| STORED": "",
         r"(?<=\w) integer\b": " NUMBER(10)",
         r"'(\d{4}-\d\d-\d\d)'": r"DATE '\1'",
     }
@@ -145,6 +164,11 @@ class OracleDatabase(VendorDatabase):
     def series(self, count):
         return f"(SELECT LEVEL AS n FROM dual CONNECT BY LEVEL <= {count}) series"
 
+    def transaction(self):
+        connection = self.connect()
+        connection.autocommit = False
+        return connection.cursor()
+
     def tables(self):
         return sorted(name.lower() for name, in self.run("SELECT table_name FROM user_tables"))
 
@@ -155,4 +179,18 @@ class OracleDatabase(VendorDatabase):
         self.admin(f"DROP USER {self.user} CASCADE")
 
 
+# The tests of every engine that do not suit these two, and why.
+LEFT_OUT = {
+    "it is in the other engines' own SQL": [
+        "test_a_deadlock_is_retried",
+        "test_no_session_state_reaches_the_next_job",
+        "test_each_value_is_equal_or_refused",
+    ],
+    "it needs a server that the tests started": [
+        "test_target_crashes",
+        "test_any_password_works_from_a_credential",
+        "test_any_character_works_in_a_password_and_none_shows",
+    ],
+    "letter case in names has its own tests in tests/dialects": ["test_quoted_name_matches_only_itself"],
+}
 VENDOR_DATABASES = {"sqlserver": SqlServerDatabase, "oracle": OracleDatabase}

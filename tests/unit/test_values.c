@@ -6,8 +6,10 @@
 
 #include "base/text.h"
 #include "batch/calendar.h"
+#include "batch/convert.h"
 #include "batch/number.h"
 #include "db/copy.h"
+#include "db/wide.h"
 
 TEST(the_calendar_agrees_with_the_c_library)
 {
@@ -51,6 +53,93 @@ TEST(what_is_not_a_date)
         assert_false(calendar_parse(malformed[i], strlen(malformed[i]), &moment));
     for (size_t i = 0; i < COUNT(impossible); i++)
         assert_true(calendar_parse(impossible[i], strlen(impossible[i]), &moment) && moment.impossible);
+}
+
+#define ALL_DAYS .min = INT32_MIN, .max = INT32_MAX
+
+/* What a loader would send, or "refused". */
+static const char *loaded(const char *text, struct type type, unsigned conversions, struct buffer *out)
+{
+    AUTO(buffer_free) struct buffer scratch = {0};
+    struct value value = value_text(text);
+    struct moment moment;
+    struct error err;
+
+    out->size = 0;
+    if (!value_convert(&value, &(struct type){.kind = TYPE_TEXT}, &(struct column){.type = type}, conversions,
+                       &scratch, &err))
+        return "refused";
+    if (type.kind >= TYPE_TIME && calendar_read(&value, type.kind, &moment))
+        calendar_write_exactly(out, &moment, type.kind, type.scale, 'T');
+    else
+        value_write(out, &value);
+    return buffer_text(out);
+}
+
+TEST(the_limits_of_sql_servers_and_oracles_types)
+{
+    const struct type seven = {TYPE_TIMESTAMP, .scale = 7, ALL_DAYS};
+    const struct type ticks = {TYPE_TIMESTAMP, TRAIT_TICKS, .scale = 3, ALL_DAYS};
+    const struct type minutes = {TYPE_TIMESTAMP, TRAIT_MINUTES, ALL_DAYS};
+    const struct type offset = {TYPE_INSTANT, TRAIT_OFFSET, .scale = 1, ALL_DAYS};
+    const struct type pairs = {TYPE_DECIMAL, TRAIT_PAIRS, .scale = 130, .max = 126, .digits = 4};
+    const struct type japanese = {TYPE_TEXT, .max_bytes = 4, .charset = "CP932"};
+    const struct type never_empty = {TYPE_TEXT, TRAIT_NO_EMPTY | TRAIT_UTF16, .size = 3};
+    const struct {
+        const char *text;
+        struct type type;
+        unsigned conversions;
+        const char *loaded;
+    } cases[] = {
+        {"2027-01-02 03:04:05.0000001", seven, 0, "2027-01-02T03:04:05.0000001"},
+        {"2027-01-02 03:04:05.00000015", seven, 0, "refused"},
+        {"2027-01-02 03:04:05.00000015", seven, CONVERT_ROUND, "2027-01-02T03:04:05.0000002"},
+        {"2027-01-02 03:04:05.00000019", seven, CONVERT_TRUNCATE, "2027-01-02T03:04:05.0000001"},
+        {"2027-12-31 23:59:59.99999995", seven, CONVERT_ROUND, "2028-01-01T00:00:00.0000000"},
+        {"23:59:59.9999999", {TYPE_TIME, .scale = 7, .max = MICROS_A_DAY - 1}, 0, "23:59:59.9999999"},
+        {"2027-01-02 00:00:00.997", ticks, 0, "2027-01-02T00:00:00.997"},
+        {"2027-01-02 00:00:00.998", ticks, 0, "refused"},
+        {"2027-01-02 00:00:00.994", ticks, CONVERT_ROUND, "2027-01-02T00:00:00.993"},
+        {"2027-01-02 00:00:00.995", ticks, CONVERT_ROUND, "2027-01-02T00:00:00.997"},
+        {"2027-01-02 00:00:00.999", ticks, CONVERT_ROUND, "2027-01-02T00:00:01.000"},
+        {"2027-01-02 00:00:00.006", ticks, CONVERT_TRUNCATE, "2027-01-02T00:00:00.003"},
+        {"2027-01-02 00:00:30", minutes, CONVERT_ROUND, "2027-01-02T00:01:00"},
+        {"2027-01-02 00:00-00:30", offset, 0, "2027-01-02T00:00:00.0-00:30"},
+        {"2027-01-02 23:59:59.96+05:45", offset, CONVERT_ROUND, "2027-01-03T00:00:00.0+05:45"},
+        {"1880-01-02 00:00+00:53:28", offset, 0, "refused"},
+        {"12.34", pairs, 0, "12.34"},
+        {"1.234", pairs, 0, "refused"},
+        {"1.235", pairs, CONVERT_ROUND, "1.24"},
+        {"日本", japanese, 0, "日本"},
+        {"日本語", japanese, 0, "refused"},
+        {"日本語", japanese, CONVERT_TRUNCATE, "日本"},
+        {"한", japanese, 0, "refused"},
+        {"🙂🙂", never_empty, CONVERT_TRUNCATE, "🙂"},
+        {"", never_empty, 0, "refused"},
+        {"    ", never_empty, CONVERT_TRIM, "refused"},
+        {"", never_empty, CONVERT_EMPTY_TO_NULL, "NULL"},
+    };
+    AUTO(buffer_free) struct buffer out = {0};
+
+    for (size_t i = 0; i < COUNT(cases); i++)
+        assert_string_equal(loaded(cases[i].text, cases[i].type, cases[i].conversions, &out),
+                            cases[i].loaded);
+}
+
+TEST(utf16_keeps_every_character_and_marks_a_lone_surrogate)
+{
+    static const char text[] = "a\0ß한🙂\U0010FFFF";
+    static const uint16_t expected[] = u"a\0ß한🙂\U0010FFFF";
+    AUTO(buffer_free) struct buffer back = {0};
+    struct utf8_measure measure;
+    uint16_t units[sizeof(text)];
+
+    assert_int_equal(wide_from_utf8(units, text, sizeof(text)), COUNT(expected));
+    assert_memory_equal(units, expected, sizeof(expected));
+    wide_add_utf8(&back, expected, COUNT(expected));
+    assert_memory_equal(back.data, text, sizeof(text));
+    wide_add_utf8(&back, (uint16_t[]){0xD83D, 'a'}, 2);
+    assert_false(utf8_measure(back.data, back.size, &measure));
 }
 
 TEST(decimals_are_read_exactly)
@@ -147,6 +236,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_calendar_agrees_with_the_c_library),
         cmocka_unit_test(what_is_not_a_date),
+        cmocka_unit_test(the_limits_of_sql_servers_and_oracles_types),
+        cmocka_unit_test(utf16_keeps_every_character_and_marks_a_lone_surrogate),
         cmocka_unit_test(decimals_are_read_exactly),
         cmocka_unit_test(floats_read_back_bit_for_bit),
         cmocka_unit_test(json_numbers_that_a_double_would_round),

@@ -80,9 +80,8 @@ def test_upsert_never_reaches_a_row_through_another_unique_key(waybill, pair, ta
 @every_target
 def test_upsert_writes_what_differs_only_in_case_or_scale(waybill, pair, target):
     _, dst = pair("sqlite", target)
-    text, number = {"sqlite": ("TEXT COLLATE NOCASE", "TEXT"), "mariadb": ("text", "text")}.get(
-        target, ("text", "numeric")
-    )
+    text = "TEXT COLLATE NOCASE" if target == "sqlite" else "text"
+    number = "numeric" if dst.engine == "postgresql" else "text"
     dst.run(
         f"CREATE TABLE t (id integer PRIMARY KEY, name {text}, n {number});"
         "INSERT INTO t VALUES (1, 'a', '1.0'), (2, 'b', '1.0')"
@@ -119,6 +118,10 @@ def test_what_only_the_server_can_refuse_is_traced_to_its_row(waybill, pair, tar
                 " SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_13'; END IF",
                 "sqlite": "CREATE TRIGGER veto BEFORE INSERT ON t WHEN NEW.qty = 13"
                 " BEGIN SELECT RAISE(ABORT, 'not_13'); END",
+                "sqlserver": "CREATE TRIGGER veto ON t AFTER INSERT AS BEGIN SET XACT_ABORT OFF;"
+                " IF EXISTS (SELECT 1 FROM inserted WHERE qty = 13) THROW 50000, 'not_13', 1 END",
+                "oracle": "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.qty = 13)"
+                " BEGIN RAISE_APPLICATION_ERROR(-20000, 'not_13'); END;",
             }[dst.engine]
         )
     query = f"SELECT n + 10000 AS id, CASE WHEN n IN (4321, 4400) THEN 13 ELSE 1 END AS qty FROM {src.series(5000)}"

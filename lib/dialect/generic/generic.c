@@ -40,9 +40,10 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
         const char *prefix;
         enum error_code code;
     } classes[] = {
-        {"08", ERROR_LINK},         {"23505", ERROR_DUPLICATE}, {"23000", ERROR_DUPLICATE}, {"42S01", ERROR_DUPLICATE},
-        {"23", ERROR_CONSTRAINT},   {"22", ERROR_VALUE},        {"42S02", ERROR_NO_TABLE},  {"42P01", ERROR_NO_TABLE},
-        {"42704", ERROR_NO_TABLE},  {"42S22", ERROR_NO_COLUMN}, {"42703", ERROR_NO_COLUMN}, {"42501", ERROR_FORBIDDEN},
+        {"08", ERROR_LINK},         {"23505", ERROR_DUPLICATE}, {"23000", ERROR_DUPLICATE},
+        {"42S01", ERROR_DUPLICATE}, {"23", ERROR_CONSTRAINT},   {"22", ERROR_VALUE},
+        {"42S02", ERROR_NO_TABLE},  {"42P01", ERROR_NO_TABLE},  {"42704", ERROR_NO_TABLE},
+        {"42S22", ERROR_NO_COLUMN}, {"42703", ERROR_NO_COLUMN}, {"42501", ERROR_FORBIDDEN},
         {"42", ERROR_STATEMENT},    {"07", ERROR_STATEMENT},
     };
 
@@ -65,7 +66,9 @@ static bool start_session(struct db *db, struct error *err)
 
     /* A name is never sent bare, even to a driver that claims to have no quotes. */
     db->quote = (char)(quote == ' ' || !quote ? '"' : quote);
-    db->folding = names == SQL_IC_UPPER ? FOLDS_TO_UPPER : names == SQL_IC_LOWER ? FOLDS_TO_LOWER : FOLDS_NOTHING;
+    db->folding = names == SQL_IC_UPPER   ? FOLDS_TO_UPPER
+                  : names == SQL_IC_LOWER ? FOLDS_TO_LOWER
+                                          : FOLDS_NOTHING;
     if (odbc_info_number(db, SQL_TXN_CAPABLE) != SQL_TC_NONE)
         return !(levels & level) || odbc_set_attribute(db, SQL_ATTR_TXN_ISOLATION, level, err);
     if (db->access == ACCESS_WRITE) {
@@ -80,14 +83,15 @@ static bool start_session(struct db *db, struct error *err)
 static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
 {
     (void)db, (void)arena, (void)err;
-    *finding = (struct finding){true, "durability cannot be asked through ODBC; make sure that the server flushes each commit"};
+    *finding = (struct finding){
+        true, "durability cannot be asked through ODBC; make sure that the server flushes each commit"};
     return true;
 }
 
 static struct type type_of_code(const struct described *described)
 {
-    struct type type = {TYPE_TIMESTAMP, .scale = MIN(MAX(described->scale, 0), 9), .min = calendar_days(1, 1, 1),
-                        .max = calendar_days(9999, 12, 31)};
+    struct type type = {TYPE_TIMESTAMP, .scale = MIN(MAX(described->scale, 0), 9),
+                        .min = calendar_days(1, 1, 1), .max = calendar_days(9999, 12, 31)};
 
     switch (described->sql_type) {
     case SQL_BIT:
@@ -102,7 +106,8 @@ static struct type type_of_code(const struct described *described)
         return type_integer(64, described->is_unsigned);
     case SQL_DECIMAL:
     case SQL_NUMERIC:
-        return (struct type){TYPE_DECIMAL, .size = MAX(described->size, 0), .scale = described->scale, .max = 38};
+        return (struct type){TYPE_DECIMAL, .size = MAX(described->size, 0), .scale = described->scale,
+                             .max = 38};
     case SQL_REAL:
     case SQL_FLOAT:
     case SQL_DOUBLE:
@@ -118,7 +123,8 @@ static struct type type_of_code(const struct described *described)
         return (struct type){TYPE_TEXT, .traits = TRAIT_NO_NUL};
     case SQL_BINARY:
     case SQL_VARBINARY:
-        return (struct type){TYPE_BINARY, described->sql_type == SQL_BINARY ? TRAIT_PADS : 0, .size = MAX(described->size, 0)};
+        return (struct type){TYPE_BINARY, described->sql_type == SQL_BINARY ? TRAIT_PADS : 0,
+                             .size = MAX(described->size, 0)};
     case SQL_LONGVARBINARY:
         return (struct type){.kind = TYPE_BINARY};
     case SQL_GUID:
@@ -155,7 +161,8 @@ static bool describe_query(struct db *db, struct arena *arena, const char *query
 }
 
 /* The type's name, with as many of the size and the scale as the driver says that it takes. */
-static const char *declaration(const struct rows *types, size_t row, const struct type *type, struct arena *arena)
+static const char *declaration(const struct rows *types, size_t row, const struct type *type,
+                               struct arena *arena)
 {
     const char *name = rows_text(types, row, TYPES_NAME);
     const char *parameters = rows_text(types, row, TYPES_PARAMETERS);
@@ -166,7 +173,8 @@ static const char *declaration(const struct rows *types, size_t row, const struc
         return name;
     if (type->kind == TYPE_DECIMAL)
         return arena_printf(arena, "%s(%" PRId64 ",%" PRId64 ")", name, type->size, type->scale);
-    return arena_printf(arena, "%s(%" PRId64 ")", name, sized ? type->size : MIN(type->scale, rows_integer(types, row, TYPES_SCALE)));
+    return arena_printf(arena, "%s(%" PRId64 ")", name,
+                        sized ? type->size : MIN(type->scale, rows_integer(types, row, TYPES_SCALE)));
 }
 
 /* ODBC's types that could hold the source's, best first. The size is adjusted to suit them. */
@@ -197,8 +205,8 @@ static const int *candidates(struct type *type, bool in_key)
     return by_kind[type->kind] + (type->size ? 0 : type->kind == TYPE_TEXT ? 2 : 1);
 }
 
-static bool choose_type(const struct rows *types, const struct column *source, struct arena *arena, const char **name,
-                        struct error *err)
+static bool choose_type(const struct rows *types, const struct column *source, struct arena *arena,
+                        const char **name, struct error *err)
 {
     struct type type = source->type;
 
@@ -206,7 +214,8 @@ static bool choose_type(const struct rows *types, const struct column *source, s
         for (size_t i = 0; i < types->count; i++) {
             bool bounded = *code == SQL_WVARCHAR || *code == SQL_VARCHAR || *code == SQL_VARBINARY;
 
-            if (rows_integer(types, i, TYPES_CODE) != *code || (bounded && rows_integer(types, i, TYPES_SIZE) < type.size))
+            if (rows_integer(types, i, TYPES_CODE) != *code ||
+                (bounded && rows_integer(types, i, TYPES_SIZE) < type.size))
                 continue;
             type.size = bounded || type.kind == TYPE_DECIMAL ? type.size : 0;
             *name = declaration(types, i, &type, arena);
@@ -216,8 +225,8 @@ static bool choose_type(const struct rows *types, const struct column *source, s
     return error_hint(err, "Give the column another type in a source query.");
 }
 
-static bool column_type(struct db *db, struct arena *arena, const struct column *source, struct table_budget *budget,
-                        const char **type, struct error *err)
+static bool column_type(struct db *db, struct arena *arena, const struct column *source,
+                        struct table_budget *budget, const char **type, struct error *err)
 {
     struct rows types;
 
@@ -234,21 +243,27 @@ static bool find_table(struct db *db, struct arena *arena, const struct table_na
     for (size_t i = 0; i < COUNT(patterns) && !table->name.table; i++) {
         struct rows found;
 
-        if (!db_collect(db, arena, &(struct statement){.call = CALL_TABLES, .params = PARAMS(value_text(name->schema ? "%" : NULL), value_text(patterns[i]))},
+        if (!db_collect(db, arena,
+                        &(struct statement){
+                            .call = CALL_TABLES,
+                            .params = PARAMS(value_text(name->schema ? "%" : NULL), value_text(patterns[i]))},
                         &found, err))
             return false;
         size_t pick = tables_pick(&found, TABLES_SCHEMA, name);
         const char *schema = rows_text(&found, pick, TABLES_SCHEMA);
         const char *kind = rows_text(&found, pick, TABLES_KIND);
 
-        table->name = (struct table_name){.schema = schema && *schema ? schema : NULL, .table = rows_text(&found, pick, TABLES_NAME)};
-        table->unfit = kind && !strstr(kind, "TABLE") ? "is not a table, so Waybill cannot know that it rolls back" : NULL;
+        table->name = (struct table_name){.schema = schema && *schema ? schema : NULL,
+                                          .table = rows_text(&found, pick, TABLES_NAME)};
+        table->unfit = kind && !strstr(kind, "TABLE")
+                           ? "is not a table, so Waybill cannot know that it rolls back"
+                           : NULL;
     }
     return true;
 }
 
-static bool describe_table(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
-                           struct error *err)
+static bool describe_table(struct db *db, struct arena *arena, const struct table_name *name,
+                           struct table *table, struct error *err)
 {
     struct description description = {.arena = arena};
     struct table found = {0};
@@ -260,13 +275,21 @@ static bool describe_table(struct db *db, struct arena *arena, const struct tabl
         return false;
     if (!found.name.table)
         return true;
-    if (!db_run(db, &(struct statement){.sql = arena_printf(arena, "SELECT * FROM %s WHERE 1 = 0", sql_table(db, arena, &found.name)),
-                                        .description = &description}, err) ||
-        (db->access == ACCESS_WRITE && !db_collect(db, arena, &(struct statement){.call = CALL_TYPES}, &types, err)))
+    if (!db_run(db,
+                &(struct statement){.sql = arena_printf(arena, "SELECT * FROM %s WHERE 1 = 0",
+                                                        sql_table(db, arena, &found.name)),
+                                    .description = &description},
+                err) ||
+        (db->access == ACCESS_WRITE &&
+         !db_collect(db, arena, &(struct statement){.call = CALL_TYPES}, &types, err)))
         return false;
     /* Not every driver knows of keys. */
-    if (!db_collect(db, arena, &(struct statement){.call = CALL_PRIMARY_KEY, .params = PARAMS(value_text(found.name.schema), value_text(found.name.table))},
-                    &key, err) && err->code == ERROR_LINK)
+    if (!db_collect(db, arena,
+                    &(struct statement){
+                        .call = CALL_PRIMARY_KEY,
+                        .params = PARAMS(value_text(found.name.schema), value_text(found.name.table))},
+                    &key, err) &&
+        err->code == ERROR_LINK)
         return false;
     stream_describe(&description, described_type, table);
     table->name = found.name;
@@ -293,9 +316,11 @@ static const char *fetch_pattern(const struct column *column)
     return "@";
 }
 
-static bool read_rows(struct db *db, const struct selection *selection, struct row_sink sink, struct error *err)
+static bool read_rows(struct db *db, const struct selection *selection, struct row_sink sink,
+                      struct error *err)
 {
-    return stream_check_enclosed(selection->where, err) && stream_read(db, "", selection, fetch_pattern, sink, err);
+    return stream_check_enclosed(selection->where, err) &&
+           stream_read(db, "", selection, fetch_pattern, sink, err);
 }
 
 /* The driver converts each value's written form to the type that it gave for the column. */
@@ -304,7 +329,8 @@ static void send_as(struct array_column *sent, struct arena *arena)
     const struct type *type = &sent->column->type;
 
     (void)arena;
-    sent->slot.national = type->wire == SQL_WCHAR || type->wire == SQL_WVARCHAR || type->wire == SQL_WLONGVARCHAR;
+    sent->slot.national =
+        type->wire == SQL_WCHAR || type->wire == SQL_WVARCHAR || type->wire == SQL_WLONGVARCHAR;
     if (type->kind == TYPE_TEXT || type->kind == TYPE_BINARY) {
         sent->slot.is_long = !type->size;
     } else if (type->kind != TYPE_FLOAT) {
@@ -315,8 +341,8 @@ static void send_as(struct array_column *sent, struct arena *arena)
 }
 
 /* Row by row, since drivers do not agree on what became of an array. */
-static bool open_loader(struct db *db, const char *table, const char *on_conflict, const struct column_list *columns,
-                        struct loader **loader, struct error *err)
+static bool open_loader(struct db *db, const char *table, const char *on_conflict,
+                        const struct column_list *columns, struct loader **loader, struct error *err)
 {
     (void)on_conflict, (void)err;
     *loader = sql_array_loader(db, table, columns, send_as, 1, ' ');
@@ -327,7 +353,8 @@ static bool open_loader(struct db *db, const char *table, const char *on_conflic
 static void add_update(struct db *db, struct buffer *sql, const struct update *update)
 {
     AUTO(arena_free) struct arena arena = {0};
-    const char *staged = arena_printf(&arena, "FROM %s s WHERE %s AND %s", update->stage, update->match, update->range);
+    const char *staged =
+        arena_printf(&arena, "FROM %s s WHERE %s AND %s", update->stage, update->match, update->range);
 
     buffer_printf(sql, "UPDATE %s t SET ", update->target);
     for (size_t i = 0; i < update->columns.count; i++) {

@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 
-/* The client library reads this as it loads, and otherwise puts "?" for what ASCII lacks. It is set before any
- * thread can be reading the environment. */
+/* The client library reads this as it loads, and otherwise puts "?" for what ASCII lacks. It is set before
+ * any thread can be reading the environment. */
 __attribute__((constructor)) static void choose_character_set(void)
 {
     setenv("NLS_LANG", ".AL32UTF8", 1);
@@ -22,11 +22,11 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
         {ERROR_FORBIDDEN, {1031, 1456, 1749, 1950, 41900}},
         {ERROR_NO_TABLE, {942, 1918}},
         {ERROR_NO_COLUMN, {904}},
-        {ERROR_STATEMENT, {1006, 1008, 1036, 1422, 1427, 1430, 1450, 1733, 1747, 1756, 1789, 1790, 2329, 4091, 6550, 24344,
-                           30926, 32795, 38104, 54013}},
+        {ERROR_STATEMENT, {1006, 1008, 1036, 1422, 1427, 1430,  1450,  1733,  1747,  1756,
+                           1789, 1790, 2329, 4091, 6550, 24344, 30926, 32795, 38104, 54013}},
         {ERROR_LOCKED, {54, 4021, 30006}},
-        {ERROR_LINK, {28, 1012, 1033, 1034, 1041, 1089, 1090, 1092, 2396, 3113, 3114, 3135, 12153, 12170, 12537, 12547,
-                      12570, 12571, 12583, 25402, 25408}},
+        {ERROR_LINK, {28,   1012,  1033,  1034,  1041,  1089,  1090,  1092,  2396,  3113, 3114,
+                      3135, 12153, 12170, 12537, 12547, 12570, 12571, 12583, 25402, 25408}},
     };
     enum error_code code = dialect_class_of(classes, COUNT(classes), native);
 
@@ -45,8 +45,9 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
 
 static bool answered(const struct error *err)
 {
-    return strcmp(err->sqlstate, "28000") == 0 || strstr(err->message, "ORA-01017") || strstr(err->message, "ORA-280") ||
-           strstr(err->message, "ORA-00018") || strstr(err->message, "ORA-00020") || strstr(err->message, "ORA-02391");
+    return strcmp(err->sqlstate, "28000") == 0 || strstr(err->message, "ORA-01017") ||
+           strstr(err->message, "ORA-280") || strstr(err->message, "ORA-00018") ||
+           strstr(err->message, "ORA-00020") || strstr(err->message, "ORA-02391");
 }
 
 /* FORCE_WAIT overrides both the database's setting and any COMMIT NOWAIT. */
@@ -72,7 +73,8 @@ static bool pin_settings(struct db *db, struct error *err)
 /* A logon trigger may have chosen SERIALIZABLE, under which a fence would fail rather than wait. */
 static bool start_session(struct db *db, struct error *err)
 {
-    return pin_settings(db, err) && db_execute(db, "ALTER SESSION SET ISOLATION_LEVEL = READ COMMITTED", NO_PARAMS, err);
+    return pin_settings(db, err) &&
+           db_execute(db, "ALTER SESSION SET ISOLATION_LEVEL = READ COMMITTED", NO_PARAMS, err);
 }
 
 static bool run_step(struct db *db, struct statement *statement, struct error *err)
@@ -82,13 +84,15 @@ static bool run_step(struct db *db, struct statement *statement, struct error *e
     if (db_run(db, statement, err))
         return true;
     if (err->code == ERROR_STATEMENT && strchr(statement->sql, ';'))
-        error_put_hint(err, "Correct the SQL. Only PL/SQL has semicolons; give several statements as \"steps\".");
+        error_put_hint(err,
+                       "Correct the SQL. Only PL/SQL has semicolons; give several statements as \"steps\".");
     return false;
 }
 
 static bool tag_session(struct db *db, const char *tag, struct error *err)
 {
-    return db_execute(db, "BEGIN DBMS_APPLICATION_INFO.SET_CLIENT_INFO(?); END;", PARAMS(value_text(tag)), err);
+    return db_execute(db, "BEGIN DBMS_APPLICATION_INFO.SET_CLIENT_INFO(?); END;", PARAMS(value_text(tag)),
+                      err);
 }
 
 #define TAGGED_SESSIONS \
@@ -99,13 +103,16 @@ static bool end_tagged(struct db *db, const char *tag, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     struct rows sessions;
-    bool ended = db_select(db, &arena, "SELECT sid, serial#, inst_id" TAGGED_SESSIONS, PARAMS(value_text(tag)), &sessions, err);
+    bool ended = db_select(db, &arena, "SELECT sid, serial#, inst_id" TAGGED_SESSIONS,
+                           PARAMS(value_text(tag)), &sessions, err);
 
     for (size_t i = 0; ended && i < sessions.count; i++)
-        ended = db_execute(db,
-                           arena_printf(&arena, "ALTER SYSTEM KILL SESSION '%" PRId64 ",%" PRId64 ",@%" PRId64 "' IMMEDIATE",
-                                        rows_integer(&sessions, i, 0), rows_integer(&sessions, i, 1), rows_integer(&sessions, i, 2)),
-                           NO_PARAMS, err);
+        ended = db_execute(
+            db,
+            arena_printf(&arena, "ALTER SYSTEM KILL SESSION '%" PRId64 ",%" PRId64 ",@%" PRId64 "' IMMEDIATE",
+                         rows_integer(&sessions, i, 0), rows_integer(&sessions, i, 1),
+                         rows_integer(&sessions, i, 2)),
+            NO_PARAMS, err);
     return ended;
 }
 
@@ -129,11 +136,12 @@ static void send_as(struct array_column *sent, struct arena *arena)
     else if (type->kind == TYPE_TIMESTAMP)
         sent->placeholder = arena_printf(arena, "TO_TIMESTAMP(?, 'YYYY-MM-DD HH24:MI:SS%s')", fraction);
     else if (type->kind == TYPE_INSTANT)
-        sent->placeholder = arena_printf(arena, "TO_TIMESTAMP_TZ(?, 'YYYY-MM-DD HH24:MI:SS%sTZH:TZM')", fraction);
+        sent->placeholder =
+            arena_printf(arena, "TO_TIMESTAMP_TZ(?, 'YYYY-MM-DD HH24:MI:SS%sTZH:TZM')", fraction);
 }
 
-static bool open_loader(struct db *db, const char *table, const char *on_conflict, const struct column_list *columns,
-                        struct loader **loader, struct error *err)
+static bool open_loader(struct db *db, const char *table, const char *on_conflict,
+                        const struct column_list *columns, struct loader **loader, struct error *err)
 {
     (void)on_conflict, (void)err;
     *loader = sql_array_loader(db, table, columns, send_as, ARRAY_ROWS, ' ');
@@ -152,13 +160,25 @@ static const char *differs(const struct type *type)
 
 static void add_update(struct db *db, struct buffer *sql, const struct update *update)
 {
-    buffer_printf(sql, "MERGE INTO %s t USING (SELECT * FROM %s s WHERE %s) s ON (%s) WHEN MATCHED THEN UPDATE SET ",
-                  update->target, update->stage, update->range, update->match);
+    buffer_printf(
+        sql, "MERGE INTO %s t USING (SELECT * FROM %s s WHERE %s) s ON (%s) WHEN MATCHED THEN UPDATE SET ",
+        update->target, update->stage, update->range, update->match);
     sql_add_each(db, sql, &update->columns, "t.@ = s.@", ", ");
     for (size_t i = 0; i < update->columns.count; i++) {
         buffer_add_text(sql, i ? " OR " : " WHERE ");
-        sql_add_each(db, sql, &(struct column_list){&update->columns.items[i], 1}, differs(&update->columns.items[i]->type), "");
+        sql_add_each(db, sql, &(struct column_list){&update->columns.items[i], 1},
+                     differs(&update->columns.items[i]->type), "");
     }
+}
+
+static const char *constraint_columns(struct db *db, struct arena *arena, const struct table *table,
+                                      const struct error *failure)
+{
+    return sql_select_names(
+        db, arena,
+        "SELECT column_name FROM all_cons_columns WHERE owner = ? AND table_name = ?"
+        " AND INSTR(?, '.' || constraint_name || ')') > 0 ORDER BY position",
+        PARAMS(value_text(table->name.schema), value_text(table->name.table), value_text(failure->message)));
 }
 
 const struct dialect oracle_dialect = {
@@ -166,7 +186,11 @@ const struct dialect oracle_dialect = {
     .products = {"Oracle"},
     /* No failing over in the middle of a transaction, no timestamps bound as dates, no numbers as floats. */
     .drivers = {{"sqora", "FEN=F;BTD=F;BNF=F;NUM=US;LOB=T;FBS=1000000"}},
-    .manners = {.wide = true, .no_bigint = true, .fetches_unbound = true, .hides_errors = true, .driver_transactions = true},
+    .manners = {.wide = true,
+                .no_bigint = true,
+                .fetches_unbound = true,
+                .hides_errors = true,
+                .driver_transactions = true},
     .quote = '"',
     .folding = FOLDS_TO_UPPER,
     .name_limit = 128,
@@ -206,4 +230,5 @@ const struct dialect oracle_dialect = {
     .hold_table = sql_lock_for_rows,
     .open_loader = open_loader,
     .add_update = add_update,
+    .constraint_columns = constraint_columns,
 };

@@ -12,10 +12,10 @@ enum oracle_wire {
 
 #define OWN_SCHEMA "SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA')"
 
-bool oracle_describe_table(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
-                           struct error *err);
+bool oracle_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
+                           struct table *table, struct error *err);
 bool oracle_describe_query(struct db *db, struct arena *arena, const char *query, struct params params,
                            struct table *table, struct error *err);
 bool oracle_read(struct db *db, const struct selection *selection, struct row_sink sink, struct error *err);
-bool oracle_column_type(struct db *db, struct arena *arena, const struct column *source, struct table_budget *budget,
-                        const char **type, struct error *err);
+bool oracle_column_type(struct db *db, struct arena *arena, const struct column *source,
+                        struct table_budget *budget, const char **type, struct error *err);

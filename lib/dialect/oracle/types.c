@@ -113,7 +113,8 @@ static void measure_number(struct column *column, const struct rows *rows, size_
         column->declared = arena_printf(arena, "FLOAT(%" PRId64 ")", precision);
     } else if (rows_text(rows, row, SCALE)) {
         column->type = fixed_number(precision ? precision : 38, rows_integer(rows, row, SCALE));
-        column->declared = arena_printf(arena, "NUMBER(%" PRId64 ",%" PRId64 ")", column->type.size, column->type.scale);
+        column->declared =
+            arena_printf(arena, "NUMBER(%" PRId64 ",%" PRId64 ")", column->type.size, column->type.scale);
     }
 }
 
@@ -128,10 +129,13 @@ static void measure_string(struct column *column, const struct rows *rows, size_
         return;
     type->max_bytes = narrow ? rows_integer(rows, row, BYTES) : 0;
     column->declared = arena_printf(arena, "%s(%" PRId64 "%s)", column->declared, type->size,
-                                    !narrow ? "" : semantics && *semantics == 'C' ? " CHAR" : " BYTE");
+                                    !narrow                          ? ""
+                                    : semantics && *semantics == 'C' ? " CHAR"
+                                                                     : " BYTE");
 }
 
-static struct column read_column(const struct rows *rows, size_t row, const char *charset, struct arena *arena)
+static struct column read_column(const struct rows *rows, size_t row, const char *charset,
+                                 struct arena *arena)
 {
     const char *name = rows_text(rows, row, TYPE_NAME);
     struct column column = {
@@ -161,8 +165,8 @@ static struct column read_column(const struct rows *rows, size_t row, const char
     return column;
 }
 
-bool oracle_describe_table(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
-                           struct error *err)
+bool oracle_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
+                           struct table *table, struct error *err)
 {
     struct value schema = value_text(name->schema);
     struct rows found;
@@ -175,8 +179,10 @@ bool oracle_describe_table(struct db *db, struct arena *arena, const struct tabl
 
     if (pick == found.count)
         return true;
-    table->name = (struct table_name){.schema = rows_text(&found, pick, 0), .table = rows_text(&found, pick, 1)};
-    if (!db_select(db, arena, columns_sql, PARAMS(value_text(table->name.schema), value_text(table->name.table)), &columns, err))
+    table->name =
+        (struct table_name){.schema = rows_text(&found, pick, 0), .table = rows_text(&found, pick, 1)};
+    if (!db_select(db, arena, columns_sql,
+                   PARAMS(value_text(table->name.schema), value_text(table->name.table)), &columns, err))
         return false;
     table->columns = ARENA_NEW(arena, struct column, columns.count);
     table->width = columns.count;
@@ -200,7 +206,8 @@ static struct type described_type(const struct described *described)
 {
     struct type type = type_named(described->type_name);
     bool is_fixed = described->sql_type == SQL_DECIMAL || described->sql_type == SQL_NUMERIC;
-    bool is_real = described->sql_type == SQL_FLOAT || described->sql_type == SQL_DOUBLE || described->sql_type == SQL_REAL;
+    bool is_real = described->sql_type == SQL_FLOAT || described->sql_type == SQL_DOUBLE ||
+                   described->sql_type == SQL_REAL;
 
     if (is_fixed && described->size > 0 && described->size < 38)
         return fixed_number(described->size, described->scale);
@@ -245,7 +252,8 @@ bool oracle_read(struct db *db, const struct selection *selection, struct row_si
     return stream_read(db, "", selection, fetch_pattern, sink, err);
 }
 
-static const char *string_type(const struct column *source, const struct table_budget *budget, struct arena *arena)
+static const char *string_type(const struct column *source, const struct table_budget *budget,
+                               struct arena *arena)
 {
     enum type_kind kind = source->type.kind;
     bool binary = kind == TYPE_BINARY;
@@ -263,7 +271,8 @@ static const char *string_type(const struct column *source, const struct table_b
     return arena_printf(arena, binary ? "RAW(%" PRId64 ")" : "VARCHAR2(%" PRId64 " CHAR)", size);
 }
 
-static const char *nearest_type(const struct column *source, const struct table_budget *budget, struct arena *arena)
+static const char *nearest_type(const struct column *source, const struct table_budget *budget,
+                                struct arena *arena)
 {
     const struct type *type = &source->type;
 
@@ -271,7 +280,10 @@ static const char *nearest_type(const struct column *source, const struct table_
     case TYPE_BOOLEAN:
         return "NUMBER(1)";
     case TYPE_INTEGER:
-        return type->size <= 16 ? "NUMBER(5)" : type->size <= 32 ? "NUMBER(10)" : type->traits & TRAIT_UNSIGNED ? "NUMBER(20)" : "NUMBER(19)";
+        return type->size <= 16                ? "NUMBER(5)"
+               : type->size <= 32              ? "NUMBER(10)"
+               : type->traits & TRAIT_UNSIGNED ? "NUMBER(20)"
+                                               : "NUMBER(19)";
     case TYPE_DECIMAL:
         return type->size && type->size <= 38 && type->scale >= -84 && type->scale <= 127
                    ? arena_printf(arena, "NUMBER(%" PRId64 ",%" PRId64 ")", type->size, type->scale)
@@ -284,14 +296,15 @@ static const char *nearest_type(const struct column *source, const struct table_
         return arena_printf(arena, "TIMESTAMP(%" PRId64 ")", type->scale);
     case TYPE_INSTANT:
         /* Only the local kind can be part of a primary key. */
-        return arena_printf(arena, "TIMESTAMP(%" PRId64 ") WITH %sTIME ZONE", type->scale, source->key_position ? "LOCAL " : "");
+        return arena_printf(arena, "TIMESTAMP(%" PRId64 ") WITH %sTIME ZONE", type->scale,
+                            source->key_position ? "LOCAL " : "");
     default:
         return string_type(source, budget, arena);
     }
 }
 
-bool oracle_column_type(struct db *db, struct arena *arena, const struct column *source, struct table_budget *budget,
-                        const char **type, struct error *err)
+bool oracle_column_type(struct db *db, struct arena *arena, const struct column *source,
+                        struct table_budget *budget, const char **type, struct error *err)
 {
     (void)db, (void)err;
     *type = budget->same_engine && *source->declared ? source->declared : nearest_type(source, budget, arena);

@@ -253,7 +253,8 @@ const struct dialect postgresql_dialect = {
     .name = "postgresql",
     .products = {"PostgreSQL", "postgres"},
     /* No savepoint around each statement, no cursors of the driver's own, no change to line ends. */
-    .drivers = {{"psqlodbc", "Protocol=7.4-0;UseDeclareFetch=0;LFConversion=0;UseServerSidePrepare=1;CommLog=0"}},
+    .drivers = {{"psqlodbc",
+                 "Protocol=7.4-0;UseDeclareFetch=0;LFConversion=0;UseServerSidePrepare=1;CommLog=0"}},
     .quote = '"',
     .folding = FOLDS_TO_LOWER,
     .name_limit = 63,

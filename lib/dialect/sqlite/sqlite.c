@@ -264,7 +264,8 @@ const struct dialect sqlite_dialect = {
     .name = "sqlite",
     .products = {"SQLite", "sqlite3"},
     /* StepAPI streams, as long as the transaction was begun in SQL rather than by the driver. */
-    .drivers = {{"sqlite3odbc", "StepAPI=1;BigInt=1;NoWCHAR=1;LongNames=1;ShortNames=1;Timeout=1000000", "NoCreat=1;"}},
+    .drivers = {{"sqlite3odbc", "StepAPI=1;BigInt=1;NoWCHAR=1;LongNames=1;ShortNames=1;Timeout=1000000",
+                 "NoCreat=1;"}},
     .quote = '"',
     .embedded = true,
     .begin_write = "BEGIN IMMEDIATE",

@@ -1,6 +1,6 @@
 /*
- * SQL Server, through Microsoft's ODBC driver or FreeTDS: sessions, errors and writing. Transactions are begun in
- * SQL, as the two drivers disagree on when their own begin, and on what turning autocommit on does.
+ * SQL Server, through Microsoft's ODBC driver or FreeTDS: sessions, errors and writing. Transactions are
+ * begun in SQL, as the two drivers disagree on when their own begin, and on what turning autocommit on does.
  */
 #include "dialect/sqlserver/sqlserver.h"
 
@@ -21,11 +21,16 @@ static enum error_code classify_unmapped(const char *message)
         const char *words;
         enum error_code code;
     } phrases[] = {
-        {"terminating connection", ERROR_LINK}, {"lock timeout", ERROR_LOCKED},
-        {"permission denied", ERROR_FORBIDDEN}, {"column \"", ERROR_NO_COLUMN},
-        {"does not exist", ERROR_NO_TABLE},     {"already exists", ERROR_DUPLICATE},
-        {"syntax error", ERROR_STATEMENT},      {"supported", ERROR_STATEMENT},
-        {"invalid ", ERROR_VALUE},              {"out of range", ERROR_VALUE},
+        {"terminating connection", ERROR_LINK},
+        {"lock timeout", ERROR_LOCKED},
+        {"permission denied", ERROR_FORBIDDEN},
+        {"column \"", ERROR_NO_COLUMN},
+        {"does not exist", ERROR_NO_TABLE},
+        {"already exists", ERROR_DUPLICATE},
+        {"syntax error", ERROR_STATEMENT},
+        {"supported", ERROR_STATEMENT},
+        {"invalid ", ERROR_VALUE},
+        {"out of range", ERROR_VALUE},
     };
 
     for (size_t i = 0; i < COUNT(phrases); i++)
@@ -40,13 +45,15 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
     static const struct native_class classes[] = {
         {ERROR_DUPLICATE, {2601, 2627, 2714}},
         {ERROR_CONSTRAINT, {515, 547, 550, 3609}},
-        {ERROR_VALUE, {220, 232, 235, 241, 242, 244, 245, 248, 511, 1946, 2628, 6522, 8114, 8115, 8134, 8152, 8169}},
+        {ERROR_VALUE,
+         {220, 232, 235, 241, 242, 244, 245, 248, 511, 1946, 2628, 6522, 8114, 8115, 8134, 8152, 8169}},
         {ERROR_FORBIDDEN, {229, 230, 262, 297, 300, 916, 1088, 2760, 3906, 3952, 6102, 8104, 15247}},
         {ERROR_NO_TABLE, {208, 3701}},
         {ERROR_NO_COLUMN, {207}},
         {ERROR_OWN_TRANSACTION, {226, 574, 3021, 6115}},
-        {ERROR_STATEMENT, {201, 206, 209, 213, 257, 266, 271, 273, 306, 319, 402, 421, 468, 529, 544, 545, 1033, 1919, 2715,
-                           2812, 3902, 3903, 4104, 4121, 4145, 8102, 8120, 8144, 8155, 8156}},
+        {ERROR_STATEMENT,
+         {201, 206,  209,  213,  257,  266,  271,  273,  306,  319,  402,  421,  468,  529,  544,
+          545, 1033, 1919, 2715, 2812, 3902, 3903, 4104, 4121, 4145, 8102, 8120, 8144, 8155, 8156}},
         {ERROR_LOCKED, {1222}},
         {ERROR_LINK, {596, 6005}},
     };
@@ -75,9 +82,9 @@ static bool answered(const struct error *err)
     return strcmp(err->sqlstate, "28000") == 0 || strcmp(err->sqlstate, "42000") == 0;
 }
 
-/* With XACT_ABORT off, a row that a constraint refuses leaves the savepoints. Without ANSI_WARNINGS, the server
- * would cut values in silence. */
-#define SETTINGS                                                                                                \
+/* With XACT_ABORT off, a row that a constraint refuses leaves the savepoints. Without ANSI_WARNINGS, the
+ * server would cut values in silence. */
+#define SETTINGS                                                                                                   \
     "SET IMPLICIT_TRANSACTIONS OFF; SET XACT_ABORT OFF; SET NOCOUNT OFF; SET ROWCOUNT 0; SET TEXTSIZE 2147483647;" \
     " SET ANSI_WARNINGS ON; SET ANSI_NULLS ON; SET ANSI_PADDING ON; SET ARITHABORT ON; SET QUOTED_IDENTIFIER ON;"  \
     " SET CONCAT_NULL_YIELDS_NULL ON; SET NUMERIC_ROUNDABORT OFF; SET LOCK_TIMEOUT -1;"
@@ -86,8 +93,8 @@ static bool start_session(struct db *db, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
 
-    /* FreeTDS cuts a value to the size declared, even to 0. Microsoft's would make a LONG type ntext, which the
-     * newer collations refuse. */
+    /* FreeTDS cuts a value to the size declared, even to 0. Microsoft's would make a LONG type ntext, which
+     * the newer collations refuse. */
     db->manners.unlimited_size = strstr(odbc_info_text(db, SQL_DRIVER_NAME, &arena), "msodbcsql");
     return db_execute(db, SETTINGS " SET TRANSACTION ISOLATION LEVEL READ COMMITTED", NO_PARAMS, err);
 }
@@ -109,7 +116,8 @@ static bool regain_session(struct db *db, struct error *err)
 
 static bool tag_session(struct db *db, const char *tag, struct error *err)
 {
-    return db_execute(db, "DECLARE @tag varbinary(128) = " TAG "; SET CONTEXT_INFO @tag", PARAMS(value_text(tag)), err);
+    return db_execute(db, "DECLARE @tag varbinary(128) = " TAG "; SET CONTEXT_INFO @tag",
+                      PARAMS(value_text(tag)), err);
 }
 
 /* A session's number is soon given to another, so the batch that ends it looks once more. */
@@ -117,12 +125,17 @@ static bool end_tagged(struct db *db, const char *tag, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     struct rows sessions;
-    bool ended = db_select(db, &arena, "SELECT session_id" TAGGED_SESSIONS, PARAMS(value_text(tag)), &sessions, err);
+    bool ended =
+        db_select(db, &arena, "SELECT session_id" TAGGED_SESSIONS, PARAMS(value_text(tag)), &sessions, err);
 
     for (size_t i = 0; ended && i < sessions.count; i++) {
         int64_t id = rows_integer(&sessions, i, 0);
 
-        ended = db_execute(db, arena_printf(&arena, "IF EXISTS (SELECT 1" TAGGED_SESSIONS " AND session_id = %" PRId64 ") KILL %" PRId64, id, id),
+        ended = db_execute(db,
+                           arena_printf(&arena,
+                                        "IF EXISTS (SELECT 1" TAGGED_SESSIONS " AND session_id = %" PRId64
+                                        ") KILL %" PRId64,
+                                        id, id),
                            PARAMS(value_text(tag)), err);
     }
     return ended;
@@ -138,8 +151,10 @@ static bool check_durability(struct db *db, struct arena *arena, struct finding 
         return false;
     /* Where it is only allowed, a plain COMMIT does not ask for it. */
     finding->ok = rows.count && rows_integer(&rows, 0, 0) != 2;
-    finding->text = finding->ok ? "commits are durable"
-                                : "a crash can lose committed batches; ALTER DATABASE CURRENT SET DELAYED_DURABILITY = ALLOWED";
+    finding->text =
+        finding->ok
+            ? "commits are durable"
+            : "a crash can lose committed batches; ALTER DATABASE CURRENT SET DELAYED_DURABILITY = ALLOWED";
     return true;
 }
 
@@ -148,11 +163,13 @@ static bool check_snapshot(struct db *db, struct error *err)
     AUTO(arena_free) struct arena arena = {0};
     struct rows rows;
 
-    if (!db_select(db, &arena, "SELECT snapshot_isolation_state, is_read_only, QUOTENAME(name)" THIS_DATABASE, NO_PARAMS, &rows, err))
+    if (!db_select(db, &arena, "SELECT snapshot_isolation_state, is_read_only, QUOTENAME(name)" THIS_DATABASE,
+                   NO_PARAMS, &rows, err))
         return false;
     if (rows_integer(&rows, 0, 0) == 1 || rows_integer(&rows, 0, 1))
         return true;
-    error_put(err, ERROR_FORBIDDEN, "the database does not allow snapshots, and without one a read can miss rows or repeat them");
+    error_put(err, ERROR_FORBIDDEN,
+              "the database does not allow snapshots, and without one a read can miss rows or repeat them");
     return error_hint(err, "Have its owner run: ALTER DATABASE %s SET ALLOW_SNAPSHOT_ISOLATION ON",
                       rows.count ? rows_text(&rows, 0, 2) : "CURRENT");
 }
@@ -166,12 +183,13 @@ static void send_as(struct array_column *sent, struct arena *arena)
     if (kind == TYPE_TEXT || kind == TYPE_BINARY || kind == TYPE_OTHER)
         sent->slot.is_long = !size || size > (kind == TYPE_BINARY ? 8000 : 4000);
     else if (kind != TYPE_FLOAT)
-        sent->placeholder = arena_printf(arena, "CAST(? AS %s)", column->declared ? column->declared : "bigint");
+        sent->placeholder =
+            arena_printf(arena, "CAST(? AS %s)", column->declared ? column->declared : "bigint");
 }
 
 /* With a T in it, no language setting changes what a timestamp means. */
-static bool open_loader(struct db *db, const char *table, const char *on_conflict, const struct column_list *columns,
-                        struct loader **loader, struct error *err)
+static bool open_loader(struct db *db, const char *table, const char *on_conflict,
+                        const struct column_list *columns, struct loader **loader, struct error *err)
 {
     (void)on_conflict, (void)err;
     *loader = sql_array_loader(db, table, columns, send_as, ARRAY_ROWS, 'T');
@@ -191,10 +209,12 @@ static bool admit_identity(struct db *db, const char *table, const struct column
     /* The setting outlasts a transaction that the server has ended, so it goes unguarded. */
     db->in_transaction = false;
     bool set = !has_identity ||
-               db_execute(db, arena_printf(&arena, "SET IDENTITY_INSERT %s %s", table, admit ? "ON" : "OFF"), NO_PARAMS, err);
+               db_execute(db, arena_printf(&arena, "SET IDENTITY_INSERT %s %s", table, admit ? "ON" : "OFF"),
+                          NO_PARAMS, err);
 
     db->in_transaction = in_transaction;
-    return set || error_hint(err, "Grant this login ALTER on the table, or leave its identity out of \"columns\".");
+    return set ||
+           error_hint(err, "Grant this login ALTER on the table, or leave its identity out of \"columns\".");
 }
 
 /* Comparisons ignore case, trailing spaces, trailing zero bytes and offsets, so those are compared apart. */
@@ -204,11 +224,15 @@ static void add_compared(struct db *db, struct buffer *sql, const struct column_
 
     for (size_t i = 0; i < columns->count; i++) {
         enum type_kind kind = columns->items[i]->type.kind;
-        const char *name = arena_printf(&arena, "%c.%s", alias, sql_name(db, &arena, columns->items[i]->name));
+        const char *name =
+            arena_printf(&arena, "%c.%s", alias, sql_name(db, &arena, columns->items[i]->name));
 
         buffer_add_text(sql, i ? ", " : "SELECT ");
         if (kind == TYPE_TEXT || kind == TYPE_OTHER)
-            buffer_printf(sql, "CAST(CAST(%s AS nvarchar(max)) AS varbinary(max)), DATALENGTH(CAST(%s AS nvarchar(max)))", name, name);
+            buffer_printf(
+                sql,
+                "CAST(CAST(%s AS nvarchar(max)) AS varbinary(max)), DATALENGTH(CAST(%s AS nvarchar(max)))",
+                name, name);
         else if (kind == TYPE_BINARY)
             buffer_printf(sql, "CAST(%s AS varbinary(max)), DATALENGTH(%s)", name, name);
         else if (kind == TYPE_INSTANT)
@@ -222,12 +246,33 @@ static void add_update(struct db *db, struct buffer *sql, const struct update *u
 {
     buffer_add_text(sql, "UPDATE t SET ");
     sql_add_each(db, sql, &update->columns, "@ = s.@", ", ");
-    buffer_printf(sql, " FROM %s t JOIN %s s ON %s WHERE %s AND EXISTS (", update->target, update->stage, update->match,
-                  update->range);
+    buffer_printf(sql, " FROM %s t JOIN %s s ON %s WHERE %s AND EXISTS (", update->target, update->stage,
+                  update->match, update->range);
     add_compared(db, sql, &update->columns, 't');
     buffer_add_text(sql, " EXCEPT ");
     add_compared(db, sql, &update->columns, 's');
     buffer_add_byte(sql, ')');
+}
+
+/* Messages put a constraint's or an index's name between one kind of quotes or the other. */
+#define IS_NAMED "CHARINDEX('\"' + k.name + '\"', REPLACE(?, '''', '\"')) > 0"
+
+static const char *constraint_columns(struct db *db, struct arena *arena, const struct table *table,
+                                      const struct error *failure)
+{
+    struct value message = value_text(failure->message);
+
+    return sql_select_names(
+        db, arena,
+        "SELECT c.name FROM sys.columns c WHERE c.object_id = OBJECT_ID(?) AND (EXISTS (SELECT 1 FROM sys.indexes k"
+        " JOIN sys.index_columns p ON p.object_id = k.object_id AND p.index_id = k.index_id"
+        " WHERE k.object_id = c.object_id AND p.column_id = c.column_id AND p.key_ordinal > 0 AND " IS_NAMED
+        ")"
+        " OR EXISTS (SELECT 1 FROM sys.foreign_keys k JOIN sys.foreign_key_columns p ON p.constraint_object_id = k.object_id"
+        " WHERE k.parent_object_id = c.object_id AND p.parent_column_id = c.column_id AND " IS_NAMED ")"
+        " OR EXISTS (SELECT 1 FROM sys.check_constraints k WHERE k.parent_object_id = c.object_id"
+        " AND CHARINDEX(c.name, k.definition) > 0 AND " IS_NAMED ")) ORDER BY c.column_id",
+        PARAMS(value_text(sql_table(db, arena, &table->name)), message, message, message));
 }
 
 const struct dialect sqlserver_dialect = {
@@ -268,18 +313,26 @@ const struct dialect sqlserver_dialect = {
         " JOIN sys.columns a ON a.object_id = c.parent_object_id AND a.column_id = c.parent_column_id"
         " JOIN sys.columns b ON b.object_id = c.referenced_object_id AND b.column_id = c.referenced_column_id"
         " WHERE k.referenced_object_id = OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)) ORDER BY 1",
-    /* A login that may not see other sessions sees only its own, and must take the tagged one to be at work. */
-    .session_busy = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE session_id <> @@SPID)"
-                    " OR EXISTS (SELECT 1" TAGGED_SESSIONS " AND status IN ('running', 'active'))",
+    .hides_references =
+        "SELECT 'GRANT VIEW DEFINITION on the database to this login.'"
+        " WHERE OBJECTPROPERTY(OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)), 'TableHasForeignRef') = 1"
+        " AND HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION') = 0",
+    /* A login that may not see other sessions sees only its own, and must take the tagged one to be at work.
+     */
+    .session_busy =
+        "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE session_id <> @@SPID)"
+        " OR EXISTS (SELECT 1" TAGGED_SESSIONS " AND status IN ('running', 'active'))",
     .classify = classify,
     .answered = answered,
     .start_session = start_session,
-    /* A batch stops at its first error; and what follows a ROLLBACK in it waits for a COMMIT that never comes. */
+    /* A batch stops at its first error; and what follows a ROLLBACK in it waits for a COMMIT that never
+       comes. */
     .lend_session = "SET XACT_ABORT ON; IF @@TRANCOUNT > 0 SET IMPLICIT_TRANSACTIONS ON",
     .run_step = run_step,
     .regain_session = regain_session,
-    .locate_ledger = "SELECT QUOTENAME(DB_NAME()) + '.' + QUOTENAME(COALESCE(OBJECT_SCHEMA_NAME(OBJECT_ID('waybill_ledger')), 'dbo'))"
-                     " + '.waybill_ledger'",
+    .locate_ledger =
+        "SELECT QUOTENAME(DB_NAME()) + '.' + QUOTENAME(COALESCE(OBJECT_SCHEMA_NAME(OBJECT_ID('waybill_ledger')), 'dbo'))"
+        " + '.waybill_ledger'",
     .tag_session = tag_session,
     .end_tagged = end_tagged,
     .check_durability = check_durability,
@@ -291,4 +344,5 @@ const struct dialect sqlserver_dialect = {
     .open_loader = open_loader,
     .admit_identity = admit_identity,
     .add_update = add_update,
+    .constraint_columns = constraint_columns,
 };

@@ -42,16 +42,17 @@ static const char tables_sql[] =
     " FROM sys.objects o JOIN sys.schemas s ON s.schema_id = o.schema_id"
     " WHERE o.type IN ('U', 'V') AND lower(o.name) = lower(?) AND lower(s.name) = lower(COALESCE(?, SCHEMA_NAME()))";
 
-/* An alias is known by its base type, and a CLR type by its own name. */
+/* An alias is known by its base type, and a CLR type by its own name. A login may see a column but not its
+ * type. */
 static const char columns_sql[] =
-    "SELECT c.name, COALESCE(b.name, u.name), c.max_length, c.precision, c.scale, c.collation_name,"
+    "SELECT c.name, COALESCE(b.name, u.name, 'hidden'), c.max_length, c.precision, c.scale, c.collation_name,"
     " CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), c.is_nullable, c.is_identity,"
     " CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 THEN 1 ELSE 0 END,"
     " (SELECT k.key_ordinal FROM sys.indexes i JOIN sys.index_columns k"
     " ON k.object_id = i.object_id AND k.index_id = i.index_id"
     " WHERE i.object_id = c.object_id AND i.is_primary_key = 1 AND k.column_id = c.column_id)"
-    " FROM sys.columns c JOIN sys.types u ON u.user_type_id = c.user_type_id"
-    " LEFT JOIN sys.types b ON u.is_user_defined = 1 AND b.user_type_id = c.system_type_id"
+    " FROM sys.columns c LEFT JOIN sys.types u ON u.user_type_id = c.user_type_id"
+    " LEFT JOIN sys.types b ON (u.name IS NULL OR u.is_user_defined = 1) AND b.user_type_id = c.system_type_id"
     " WHERE c.object_id = ? ORDER BY c.column_id";
 
 /* What stands in parentheses after a type's name. */
@@ -130,13 +131,16 @@ static struct type type_of(const struct known *known, int64_t size, int64_t scal
     return type;
 }
 
-static const char *declaration(const char *name, enum measure measure, const struct type *type, struct arena *arena)
+static const char *declaration(const char *name, enum measure measure, const struct type *type,
+                               struct arena *arena)
 {
     if (measure == DIGITS)
         return arena_printf(arena, "%s(%" PRId64 ",%" PRId64 ")", name, type->size, type->scale);
     if (measure == LENGTH && !type->size)
         return arena_printf(arena, "%s(max)", name);
-    return measure == BARE ? name : arena_printf(arena, "%s(%" PRId64 ")", name, measure == LENGTH ? type->size : type->scale);
+    return measure == BARE
+               ? name
+               : arena_printf(arena, "%s(%" PRId64 ")", name, measure == LENGTH ? type->size : type->scale);
 }
 
 static struct column read_column(const struct rows *rows, size_t row, struct arena *arena)
@@ -149,7 +153,8 @@ static struct column read_column(const struct rows *rows, size_t row, struct are
     bool is_version = !strcmp(name, "timestamp") || !strcmp(name, "rowversion");
     struct column column = {
         .name = rows_text(rows, row, NAME),
-        .type = type_of(known, known->measure == LENGTH ? length : rows_integer(rows, row, PRECISION), rows_integer(rows, row, SCALE)),
+        .type = type_of(known, known->measure == LENGTH ? length : rows_integer(rows, row, PRECISION),
+                        rows_integer(rows, row, SCALE)),
         .key_position = (int)rows_integer(rows, row, KEY_POSITION),
         .not_null = !rows_integer(rows, row, NULLABLE),
         .generated = rows_integer(rows, row, GENERATED) || is_version,
@@ -158,7 +163,8 @@ static struct column read_column(const struct rows *rows, size_t row, struct are
 
     /* A copy of a row version must take the values that it is given. */
     column.declared = is_version ? "binary(8)" : declaration(name, known->measure, &column.type, arena);
-    column.collation = collation && column.type.kind == TYPE_TEXT ? arena_printf(arena, " COLLATE %s", collation) : "";
+    column.collation =
+        collation && column.type.kind == TYPE_TEXT ? arena_printf(arena, " COLLATE %s", collation) : "";
     if (column.type.wire == WIRE_NARROW) {
         column.type.max_bytes = column.type.size;
         column.type.charset = code_page == 65001 ? NULL : arena_printf(arena, "CP%" PRId64, code_page);
@@ -177,11 +183,12 @@ static bool find_table(struct db *db, struct arena *arena, const struct table_na
     struct value table = value_text(name->table);
 
     return db_select(db, arena, tables_sql, PARAMS(table, value_text(name->schema)), found, err) &&
-           (found->count || name->schema || db_select(db, arena, tables_sql, PARAMS(table, value_text("dbo")), found, err));
+           (found->count || name->schema ||
+            db_select(db, arena, tables_sql, PARAMS(table, value_text("dbo")), found, err));
 }
 
-bool sqlserver_describe_table(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
-                              struct error *err)
+bool sqlserver_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
+                              struct table *table, struct error *err)
 {
     struct rows found;
     struct rows columns;
@@ -193,7 +200,8 @@ bool sqlserver_describe_table(struct db *db, struct arena *arena, const struct t
 
     if (pick == found.count)
         return true;
-    if (!db_select(db, arena, columns_sql, PARAMS(value_integer(rows_integer(&found, pick, 2))), &columns, err))
+    if (!db_select(db, arena, columns_sql, PARAMS(value_integer(rows_integer(&found, pick, 2))), &columns,
+                   err))
         return false;
     *table = (struct table){.name = {rows_text(&found, pick, 0), rows_text(&found, pick, 1)},
                             .columns = ARENA_NEW(arena, struct column, columns.count),
@@ -234,14 +242,17 @@ bool sqlserver_describe_query(struct db *db, struct arena *arena, const char *qu
     if (!stream_check_enclosed(query, err))
         return false;
     const char *with = split_query(&query, arena);
-    struct statement statement = {.sql = arena_printf(arena, "%sSELECT TOP (0) * FROM (\n%s\n) waybill_source", with, query),
-                                  .params = params,
-                                  .verbatim = true,
-                                  .description = &description};
+    struct statement statement = {
+        .sql = arena_printf(arena, "%sSELECT TOP (0) * FROM (\n%s\n) waybill_source", with, query),
+        .params = params,
+        .verbatim = true,
+        .description = &description};
 
     if (!db_run(db, &statement, err))
         return err->code == ERROR_STATEMENT &&
-               error_hint(err, "Correct the query. It runs as a subquery, so each column needs a name, and it can have no ORDER BY.");
+               error_hint(
+                   err,
+                   "Correct the query. It runs as a subquery, so each column needs a name, and it can have no ORDER BY.");
     stream_describe(&description, described_type, table);
     return true;
 }
@@ -254,15 +265,16 @@ static const char *fetch_pattern(const struct column *column)
     switch (type->kind) {
     case TYPE_TEXT:
     case TYPE_OTHER:
-        return type->wire == WIRE_PLAIN                    ? "@"
+        return type->wire == WIRE_PLAIN                  ? "@"
                : type->size && type->size <= SHORT_LIMIT ? "CAST(@ AS nvarchar(4000))"
-                                                           : "CAST(@ AS nvarchar(max))";
+                                                         : "CAST(@ AS nvarchar(max))";
     case TYPE_BINARY:
         return type->wire == WIRE_CAST ? "CAST(@ AS varbinary(max))" : "@";
     case TYPE_DECIMAL:
         return type->wire == WIRE_MONEY ? "CAST(@ AS decimal(19,4))" : "@";
     case TYPE_TIMESTAMP:
-        return type->traits & (TRAIT_TICKS | TRAIT_MINUTES) ? "CONVERT(nvarchar(40), @, 121)" : "CAST(@ AS nvarchar(40))";
+        return type->traits & (TRAIT_TICKS | TRAIT_MINUTES) ? "CONVERT(nvarchar(40), @, 121)"
+                                                            : "CAST(@ AS nvarchar(40))";
     case TYPE_DATE:
     case TYPE_TIME:
     case TYPE_INSTANT:
@@ -281,13 +293,17 @@ bool sqlserver_read(struct db *db, const struct selection *selection, struct row
     return stream_check_enclosed(body.where, err) && stream_read(db, with, &body, fetch_pattern, sink, err);
 }
 
-static const char *string_type(const struct column *source, const struct table_budget *budget, struct arena *arena)
+static const char *string_type(const struct column *source, const struct table_budget *budget,
+                               struct arena *arena)
 {
     struct type type = source->type;
     bool binary = type.kind == TYPE_BINARY;
     int64_t unit = binary ? 2 : 1;
     /* Elsewhere a character beyond U+FFFF counts as one. */
-    int64_t size = type.size * (type.kind == TYPE_TEXT && !(type.traits & TRAIT_UTF16) && !budget->same_engine && budget->width ? 2 : 1);
+    int64_t size =
+        type.size *
+        (type.kind == TYPE_TEXT && !(type.traits & TRAIT_UTF16) && !budget->same_engine && budget->width ? 2
+                                                                                                         : 1);
 
     if (source->key_position) {
         int64_t share = KEY_LIMIT * unit / (int64_t)budget->key_width;
@@ -295,10 +311,12 @@ static const char *string_type(const struct column *source, const struct table_b
         size = size ? MIN(size, share) : share;
     }
     type.size = size <= SHORT_LIMIT * unit ? size : 0;
-    return arena_printf(arena, "%s%s", declaration(binary ? "varbinary" : "nvarchar", LENGTH, &type, arena), binary ? "" : EXACT);
+    return arena_printf(arena, "%s%s", declaration(binary ? "varbinary" : "nvarchar", LENGTH, &type, arena),
+                        binary ? "" : EXACT);
 }
 
-static const char *nearest_type(const struct column *source, const struct table_budget *budget, struct arena *arena)
+static const char *nearest_type(const struct column *source, const struct table_budget *budget,
+                                struct arena *arena)
 {
     struct type type = source->type;
 
@@ -312,7 +330,8 @@ static const char *nearest_type(const struct column *source, const struct table_
     case TYPE_DECIMAL:
         type.size = MAX(type.size - type.scale, 0) + MAX(type.scale, 0);
         type.scale = MAX(type.scale, 0);
-        return source->type.size && type.size <= 38 ? declaration("decimal", DIGITS, &type, arena) : "decimal(38,10)";
+        return source->type.size && type.size <= 38 ? declaration("decimal", DIGITS, &type, arena)
+                                                    : "decimal(38,10)";
     case TYPE_FLOAT:
         return type.size == 32 ? "real" : "float";
     case TYPE_UUID:
@@ -323,7 +342,9 @@ static const char *nearest_type(const struct column *source, const struct table_
     case TYPE_TIMESTAMP:
     case TYPE_INSTANT:
         type.scale = MIN(type.scale, 7);
-        return declaration(type.kind == TYPE_TIME ? "time" : type.kind == TYPE_INSTANT ? "datetimeoffset" : "datetime2",
+        return declaration(type.kind == TYPE_TIME      ? "time"
+                           : type.kind == TYPE_INSTANT ? "datetimeoffset"
+                                                       : "datetime2",
                            FRACTION, &type, arena);
     default:
         return string_type(source, budget, arena);
@@ -334,7 +355,8 @@ bool sqlserver_column_type(struct db *db, struct arena *arena, const struct colu
                            struct table_budget *budget, const char **type, struct error *err)
 {
     (void)db, (void)err;
-    *type = budget->same_engine && *source->declared ? arena_printf(arena, "%s%s", source->declared, source->collation)
-                                                     : nearest_type(source, budget, arena);
+    *type = budget->same_engine && *source->declared
+                ? arena_printf(arena, "%s%s", source->declared, source->collation)
+                : nearest_type(source, budget, arena);
     return true;
 }
