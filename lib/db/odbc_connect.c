@@ -79,7 +79,7 @@ bool odbc_fail(struct odbc *odbc, SQLSMALLINT type, SQLHANDLE handle, struct err
             message.size = gravity(&odbc->db, &worst) ? message.size : 0;
             worst = each;
         }
-        if (worse || record <= 8)
+        if ((worse || record <= 8) && !strstr(buffer_text(&message), words))
             buffer_printf(&message, "%s%s", separator(message.size, "; "), words);
     }
     db_put_error(&odbc->db, worst.state, worst.native,

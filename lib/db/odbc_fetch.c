@@ -108,14 +108,16 @@ static bool fetch_whole(struct run *run, size_t column, const struct binding *bi
 
 static void narrow(struct value *value, struct buffer *scratch)
 {
-    AUTO(buffer_free) struct buffer units = {0};
+    struct buffer text = {0};
+    bool in_scratch = value->bytes == scratch->data;
 
-    if (value->bytes == scratch->data) {
-        units = *scratch;
-        *scratch = (struct buffer){0};
-    }
     scratch->size = 0;
-    wide_add_utf8(scratch, (const uint16_t *)value->bytes, value->size / sizeof(uint16_t));
+    wide_add_utf8(in_scratch ? &text : scratch, (const uint16_t *)value->bytes,
+                  value->size / sizeof(uint16_t));
+    if (in_scratch) {
+        buffer_free(scratch);
+        *scratch = text;
+    }
     *value = value_of_buffer(VALUE_TEXT, scratch);
 }
 

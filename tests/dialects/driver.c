@@ -152,9 +152,9 @@ SQLRETURN SQLSetEnvAttr(SQLHENV handle, SQLINTEGER attribute, SQLPOINTER value, 
 SQLRETURN SQLSetConnectAttr(SQLHDBC handle, SQLINTEGER attribute, SQLPOINTER value, SQLINTEGER size)
 {
     (void)size;
-    return attribute == SQL_ATTR_AUTOCOMMIT
-               ? tell(handle, json_pack("{s:s, s:b}", "call", "autocommit", "on", value != NULL))
-               : conclude(handle, NULL);
+    if (attribute == SQL_ATTR_AUTOCOMMIT)
+        return tell(handle, json_pack("{s:s, s:b}", "call", "autocommit", "on", value != NULL));
+    return conclude(handle, NULL);
 }
 
 SQLRETURN SQLDriverConnect(SQLHDBC given, SQLHWND window, SQLCHAR *address, SQLSMALLINT size, SQLCHAR *out,

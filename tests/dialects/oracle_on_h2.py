@@ -48,7 +48,7 @@ def decode(field):
 
 
 def chunks(items, size):
-    return [tuple(items[at : at + size]) for at in range(0, len(items), size)]
+    return list(zip(*[iter(items)] * size))
 
 
 class H2:
@@ -67,7 +67,8 @@ class H2:
             raise Refusal("HY000", native, f"ORA-{native:05}: {rest[0][:600]}".encode("ascii", "replace").decode())
         if kind == "count":
             return None, int(number)
-        return chunks(rest[: 4 * int(number)], 4), chunks(rest[4 * int(number) :], int(number))
+        cells = 4 * int(number)
+        return chunks(rest[:cells], 4), chunks(rest[cells:], int(number))
 
     def close(self):
         self.lines.close()

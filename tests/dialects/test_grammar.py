@@ -15,8 +15,8 @@ from harness.waybill import payload, script
 from dialects.scripted import refuse, rewrite
 
 GRAMMARS = ROOT / "build" / "grammars"
-KINDS = """(id integer PRIMARY KEY, up integer, flag boolean, price numeric(8,2), ratio float8, name varchar(9), note text,
-            data bytea, day date, clock time, seen timestamp, stamp timestamptz, tag uuid)"""
+KINDS = """(id integer PRIMARY KEY, up integer, flag boolean, price numeric(8,2), ratio float8, name varchar(9),
+            note text, data bytea, day date, clock time, seen timestamp, stamp timestamptz, tag uuid)"""
 
 
 def complaints(grammar, statements):

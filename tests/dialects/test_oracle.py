@@ -51,7 +51,8 @@ def test_a_date_has_a_time_and_a_bare_number_is_no_double(waybill, oracle):
 def test_names_fold_to_capitals(waybill, oracle):
     src, dst = oracle
     src.run(
-        'CREATE TABLE item (id integer PRIMARY KEY, "Größe m²" integer, "order" integer); INSERT INTO item VALUES (1, 2, 3)'
+        'CREATE TABLE item (id integer PRIMARY KEY, "Größe m²" integer, "order" integer);'
+        "INSERT INTO item VALUES (1, 2, 3)"
     )
 
     for mode in ("append", "upsert"):
@@ -69,7 +70,7 @@ def test_upsert_writes_only_rows_that_differ(waybill, oracle):
     src, dst = oracle
     src.run("CREATE TABLE t (code varchar(3) PRIMARY KEY, note text, seen timestamptz)")
     src.run(
-        "INSERT INTO t VALUES ('a', repeat('x', 9000), now()), ('b', NULL, NULL), ('c', 'y', NULL), ('d', NULL, NULL)"
+        "INSERT INTO t VALUES ('a', repeat('x', 9000), now()), ('b', NULL, NULL)," "('c', 'y', NULL), ('d', NULL, NULL)"
     )
     waybill.transfer(payload("t"))
     src.run("UPDATE t SET note = CASE code WHEN 'd' THEN 'z' END WHERE code > 'b'")
@@ -84,7 +85,8 @@ def test_upsert_writes_only_rows_that_differ(waybill, oracle):
 def test_a_delete_that_would_cascade_is_refused(waybill, oracle):
     _, dst = oracle
     dst.run(
-        "CREATE TABLE t (a integer, b integer, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 2); INSERT INTO t VALUES (2, 1);"
+        "CREATE TABLE t (a integer, b integer, PRIMARY KEY (a, b));"
+        "INSERT INTO t VALUES (1, 2); INSERT INTO t VALUES (2, 1);"
         "CREATE TABLE part (x integer, y integer, FOREIGN KEY (y, x) REFERENCES t ON DELETE CASCADE);"
         "INSERT INTO part VALUES (2, 1)"
     )
@@ -107,7 +109,7 @@ def test_a_sql_job_with_a_64_bit_parameter(waybill, oracle):
 def test_chinook(waybill, oracle, samples, chinook):
     src, dst = oracle
     text = (samples / "chinook-oracle.sql").read_text(encoding="utf-8-sig")
-    text = re.sub(r"/\*{5}.*?\*{5}/", "", text[text.index("CREATE TABLE Album") : text.rindex("commit;")], flags=re.S)
+    text = re.sub(r"(?s)/\*{5}.*?\*{5}/", "", re.search(r"(?s)(CREATE TABLE Album.*)commit;", text)[1])
     for statement in re.findall(r"(?:'[^']*'|[^;'])+;", text):
         dst.execute(statement[:-1], ())
 

@@ -120,7 +120,7 @@ def test_a_batch_is_one_step_and_cannot_leave_the_transaction_open(waybill, serv
 def test_chinook(waybill, server, samples, chinook):
     src, dst = server
     text = (samples / "chinook-sqlserver.sql").read_text(encoding="utf-8-sig")
-    for batch in re.split(r"(?m)^GO$", text[text.index("CREATE TABLE") :]):
+    for batch in re.split(r"(?m)^GO$", re.search("(?s)CREATE TABLE.*", text)[0]):
         if batch.strip():
             dst.execute(batch, ())
 

@@ -68,7 +68,7 @@ class TsqlSession(Session):
         if guard := re.match(r"IF @@TRANCOUNT = 0 THROW (\d+), '(.*?)', 1; ", sql):
             if not self.rows.in_transaction:
                 raise Refusal("42000", int(guard[1]), guard[2])
-            sql = sql[guard.end() :]
+            sql = sql.removeprefix(guard[0])
         if "CONTEXT_INFO @" in sql:
             self.tag = params[0]
         elif doomed := re.search(r"KILL (\d+)", sql):

@@ -149,7 +149,8 @@ def test_a_deadlock_is_retried(waybill, bank, engine):
 
 PROCEDURES = {
     "postgresql": f"CREATE PROCEDURE pay(n integer) LANGUAGE plpgsql AS $$ BEGIN {PAY}; COMMIT; PERFORM 1 / n; END $$",
-    "mariadb": f"CREATE PROCEDURE pay(n integer) BEGIN {PAY}; COMMIT; IF n = 0 THEN SIGNAL SQLSTATE '45000'; END IF; END",
+    "mariadb": f"CREATE PROCEDURE pay(n integer) BEGIN {PAY}; COMMIT;"
+    " IF n = 0 THEN SIGNAL SQLSTATE '45000'; END IF; END",
 }
 SELF_COMMITTING = [
     *[(engine, [PAY, "COMMIT", "SELECT * FROM nowhere"]) for engine in ENGINES],

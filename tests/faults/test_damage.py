@@ -13,7 +13,12 @@ from harness.waybill import payload
 
 def freeze_before_transaction(injector, engine, skip):
     """The source's own transaction does not count."""
-    begin = {"mariadb": "START TRANSACTION", "sqlite": "BEGIN IMMEDIATE"}.get(engine)
+    begin = {
+        "mariadb": "START TRANSACTION",
+        "sqlite": "BEGIN IMMEDIATE",
+        "sqlserver": "BEGIN TRANSACTION",
+        "oracle": "LOCK TABLE",
+    }.get(engine)
     injector.arm(FREEZE, begin or "BEGIN", skip=skip + (not begin))
 
 
@@ -93,7 +98,8 @@ def test_target_altered_after_it_was_described(waybill, pair, injector, engine, 
     number = waybill.submit(payload("SELECT 1.25 AS n", "t", route=route))
     worker = injector.wait()
 
-    dst.run("ALTER TABLE t MODIFY n decimal(5,1)" if engine == "mariadb" else "ALTER TABLE t ALTER n TYPE decimal(5,1)")
+    change = {"postgresql": "ALTER n TYPE", "sqlserver": "ALTER COLUMN n"}.get(dst.engine, "MODIFY n")
+    dst.run(f"ALTER TABLE t {change} decimal(5,1)")
     send_signal([worker], signal.SIGCONT)
 
     assert waybill.finish(number).abandon_reason == "value refused" and dst.count("t") == 1

@@ -11,7 +11,7 @@ from harness.books import ROUTES, Books
 from harness.databases import SERVER_ENGINES
 from harness.island import Island
 from harness.relay import CUT, final_commit
-from harness.servers import PASSWORD, MariaDB, Postgres
+from harness.servers import MariaDB, Postgres
 from harness.util import until
 
 
@@ -32,7 +32,8 @@ def test_outage_costs_no_tries_and_holds_up_no_other_connection(waybill, books, 
     other = Books(waybill, waybill.connect("other", database("sqlite")), "other")
     link = relay(books.target)
     secret = waybill.directory / "secret"
-    secret.write_text(PASSWORD if trouble == "down" else "stale")
+    password = books.target.password
+    secret.write_text(password if trouble == "down" else "stale")
     secret.chmod(0o600)
     books.target.password = None
     waybill.connect("dst", books.target, password_file=secret)
@@ -49,7 +50,7 @@ def test_outage_costs_no_tries_and_holds_up_no_other_connection(waybill, books, 
     assert link.accepted <= failures + 1 and lasted > 0.7
     assert waybill.queue.value("SELECT sum(try_count) FROM waybill.job WHERE status IN ('ready', 'failed')") == 0
     link.down = False
-    secret.write_text(PASSWORD)
+    secret.write_text(password)
     waybill.drain()
     assert {waybill.done(number).try_count for number in waiting} == {1}
     books.audit()

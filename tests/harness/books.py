@@ -12,7 +12,8 @@ TRIGGERS = {
     "sqlite": "CREATE TRIGGER post AFTER INSERT ON entry BEGIN UPDATE balance SET total = total + NEW.n; END",
     "sqlserver": "CREATE TRIGGER post ON entry AFTER INSERT AS"
     " UPDATE balance SET total = total + coalesce((SELECT sum(n) FROM inserted), 0)",
-    "oracle": "CREATE TRIGGER post AFTER INSERT ON entry FOR EACH ROW BEGIN UPDATE balance SET total = total + :NEW.n; END;",
+    "oracle": "CREATE TRIGGER post AFTER INSERT ON entry FOR EACH ROW"
+    " BEGIN UPDATE balance SET total = total + :NEW.n; END;",
 }
 ROUTES = ["auto", "staged"]
 

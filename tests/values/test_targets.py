@@ -118,7 +118,7 @@ def test_what_only_the_server_can_refuse_is_traced_to_its_row(waybill, pair, tar
                 " SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not_13'; END IF",
                 "sqlite": "CREATE TRIGGER veto BEFORE INSERT ON t WHEN NEW.qty = 13"
                 " BEGIN SELECT RAISE(ABORT, 'not_13'); END",
-                "sqlserver": "CREATE TRIGGER veto ON t AFTER INSERT AS BEGIN SET XACT_ABORT OFF;"
+                "sqlserver": "CREATE TRIGGER veto ON t AFTER INSERT AS BEGIN"
                 " IF EXISTS (SELECT 1 FROM inserted WHERE qty = 13) THROW 50000, 'not_13', 1 END",
                 "oracle": "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.qty = 13)"
                 " BEGIN RAISE_APPLICATION_ERROR(-20000, 'not_13'); END;",
@@ -132,6 +132,11 @@ def test_what_only_the_server_can_refuse_is_traced_to_its_row(waybill, pair, tar
         else ["not_13"] + ["qty"] * (kind != "trigger" and target != "sqlite")
     )
 
+    if (target, kind) == ("sqlserver", "trigger"):
+        # It ends the whole transaction, and the search for the row with it.
+        job = waybill.first_attempt(payload(query, "t", max_rejects=2))
+        assert (job.abandon_reason, dst.count("t")) == ("constraint violated", 0) and "not_13" in job.last_error
+        return
     waybill.refuse(payload(query, "t"), "constraint violated", "row 4321 (id = 14321)", *words)
     waybill.refuse(payload(query, "t", max_rejects=1), "constraint violated", "max_rejects")
     assert dst.count("t") == waybill.queue.count("waybill.reject") == 0

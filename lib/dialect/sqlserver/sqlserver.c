@@ -10,7 +10,8 @@
 #include "base/text.h"
 #include "db/odbc.h"
 
-#define GUARD "IF @@TRANCOUNT = 0 THROW 50000, 'the server ended the transaction', 1;"
+#define GUARD "IF @@TRANCOUNT = 0 THROW 2000000001, 'the server ended the transaction', 1;"
+#define GUARD_NUMBER 2000000001
 
 /* Babelfish has one number for whatever it cannot map, and PostgreSQL's words. */
 #define UNMAPPED 33557097
@@ -71,8 +72,8 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
         return ERROR_VALUE;
     /* RAISERROR and THROW; but Azure's own, which pass, come just before them. */
     if (native >= 50000)
-        return strstr(message, "the server ended the transaction") ? ERROR_DATABASE : ERROR_CONSTRAINT;
-    if ((native > 100 && native < 200) || text_starts(sqlstate, "07"))
+        return native == GUARD_NUMBER ? ERROR_DATABASE : ERROR_CONSTRAINT;
+    if ((native > 100 && native < 200) || (native >= 10700 && native < 10800) || text_starts(sqlstate, "07"))
         return ERROR_STATEMENT;
     return text_starts(sqlstate, "22") ? ERROR_VALUE : ERROR_DATABASE;
 }
@@ -306,13 +307,14 @@ const struct dialect sqlserver_dialect = {
     .create_stage = "CREATE TABLE",
     .list_tables = "SELECT name FROM sys.tables WHERE schema_id = SCHEMA_ID() AND name LIKE ?",
     .list_references =
-        "SELECT k.object_id, SCHEMA_NAME(t.schema_id), t.name, a.name, b.name,"
-        " CASE WHEN k.delete_referential_action = 0 OR k.is_disabled = 1 THEN 0 ELSE 1 END"
-        " FROM sys.foreign_keys k JOIN sys.tables t ON t.object_id = k.parent_object_id"
-        " JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id"
-        " JOIN sys.columns a ON a.object_id = c.parent_object_id AND a.column_id = c.parent_column_id"
-        " JOIN sys.columns b ON b.object_id = c.referenced_object_id AND b.column_id = c.referenced_column_id"
-        " WHERE k.referenced_object_id = OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)) ORDER BY 1",
+        "SELECT k.object_id, " NAME_OF("SCHEMA_NAME(t.schema_id)") ", " NAME_OF("t.name") ", " NAME_OF("a.name") ", " NAME_OF(
+            "b.name") ","
+                      " CASE WHEN k.delete_referential_action = 0 OR k.is_disabled = 1 THEN 0 ELSE 1 END"
+                      " FROM sys.foreign_keys k JOIN sys.tables t ON t.object_id = k.parent_object_id"
+                      " JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id"
+                      " JOIN sys.columns a ON a.object_id = c.parent_object_id AND a.column_id = c.parent_column_id"
+                      " JOIN sys.columns b ON b.object_id = c.referenced_object_id AND b.column_id = c.referenced_column_id"
+                      " WHERE k.referenced_object_id = OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)) ORDER BY 1",
     .hides_references =
         "SELECT 'GRANT VIEW DEFINITION on the database to this login.'"
         " WHERE OBJECTPROPERTY(OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)), 'TableHasForeignRef') = 1"

@@ -3,6 +3,9 @@
 
 #include "dialect/sql.h"
 
+/* Babelfish would send a name from its catalogue in a code page. */
+#define NAME_OF(column) "CAST(" column " AS nvarchar(128))"
+
 bool sqlserver_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
                               struct table *table, struct error *err);
 bool sqlserver_describe_query(struct db *db, struct arena *arena, const char *query, struct params params,

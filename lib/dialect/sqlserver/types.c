@@ -36,24 +36,24 @@ enum field {
 };
 
 /* Without a schema, the server looks in the login's own and then in dbo. */
-static const char tables_sql[] =
-    "SELECT s.name, o.name, o.object_id, o.type,"
-    " (SELECT count(*) FROM sys.indexes i WHERE i.object_id = o.object_id AND i.ignore_dup_key = 1)"
-    " FROM sys.objects o JOIN sys.schemas s ON s.schema_id = o.schema_id"
-    " WHERE o.type IN ('U', 'V') AND lower(o.name) = lower(?) AND lower(s.name) = lower(COALESCE(?, SCHEMA_NAME()))";
+static const char tables_sql[] = "SELECT " NAME_OF("s.name") ", " NAME_OF(
+    "o.name") ", o.object_id, o.type,"
+              " (SELECT count(*) FROM sys.indexes i WHERE i.object_id = o.object_id AND i.ignore_dup_key = 1)"
+              " FROM sys.objects o JOIN sys.schemas s ON s.schema_id = o.schema_id"
+              " WHERE o.type IN ('U', 'V') AND lower(o.name) = lower(?) AND lower(s.name) = lower(COALESCE(?, SCHEMA_NAME()))";
 
 /* An alias is known by its base type, and a CLR type by its own name. A login may see a column but not its
  * type. */
-static const char columns_sql[] =
-    "SELECT c.name, COALESCE(b.name, u.name, 'hidden'), c.max_length, c.precision, c.scale, c.collation_name,"
-    " CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), c.is_nullable, c.is_identity,"
-    " CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 THEN 1 ELSE 0 END,"
-    " (SELECT k.key_ordinal FROM sys.indexes i JOIN sys.index_columns k"
-    " ON k.object_id = i.object_id AND k.index_id = i.index_id"
-    " WHERE i.object_id = c.object_id AND i.is_primary_key = 1 AND k.column_id = c.column_id)"
-    " FROM sys.columns c LEFT JOIN sys.types u ON u.user_type_id = c.user_type_id"
-    " LEFT JOIN sys.types b ON (u.name IS NULL OR u.is_user_defined = 1) AND b.user_type_id = c.system_type_id"
-    " WHERE c.object_id = ? ORDER BY c.column_id";
+static const char columns_sql[] = "SELECT " NAME_OF(
+    "c.name") ", COALESCE(b.name, u.name, 'hidden'), c.max_length, c.precision, c.scale, c.collation_name,"
+              " CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), c.is_nullable, c.is_identity,"
+              " CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 THEN 1 ELSE 0 END,"
+              " (SELECT k.key_ordinal FROM sys.indexes i JOIN sys.index_columns k"
+              " ON k.object_id = i.object_id AND k.index_id = i.index_id"
+              " WHERE i.object_id = c.object_id AND i.is_primary_key = 1 AND k.column_id = c.column_id)"
+              " FROM sys.columns c LEFT JOIN sys.types u ON u.user_type_id = c.user_type_id"
+              " LEFT JOIN sys.types b ON (u.name IS NULL OR u.is_user_defined = 1) AND b.user_type_id = c.system_type_id"
+              " WHERE c.object_id = ? ORDER BY c.column_id";
 
 /* What stands in parentheses after a type's name. */
 enum measure {
