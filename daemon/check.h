@@ -15,6 +15,7 @@ bool check_deep(const struct config *config, const struct connection_config *con
 struct bench {
     struct host host; /* first, so that its callbacks can find the rest */
     const struct connection_config *connection;
+    const char *connection_json; /* its name */
     struct arena arena;
     struct link link;
     struct db *db;     /* the judge's own */

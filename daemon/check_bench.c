@@ -44,6 +44,12 @@ bool bench_open(struct bench *bench, const struct config *config, const struct c
     *bench = (struct bench){.connection = connection, .batch_ids = json_array()};
     bench_host_init(&bench->host, config);
     link_init(&bench->link);
+
+    json_auto_t *name = json_string(connection->name);
+    char *quoted = json_dumps(name, JSON_ENCODE_ANY);
+
+    bench->connection_json = arena_text(&bench->arena, quoted ? quoted : "null");
+    free(quoted);
     bench->host.set_aside = set_aside;
     bench->host.store = (struct spool_store){
         mkdtemp(arena_printf(&bench->arena, "%s/waybill-XXXXXX", temporary ? temporary : "/tmp")), "check"};
@@ -133,12 +139,12 @@ static bool write_spool(struct bench *bench, const struct job *job, const struct
 bool bench_send(struct bench *bench, struct job *job, const char *options, const struct sample *sample,
                 struct error *err)
 {
-    const char *name = bench->connection->name;
+    const char *name = bench->connection_json;
 
     job->payload = arena_printf(
         &bench->arena,
-        "{\"source\": {\"connection\": \"%s\", \"table\": \"%s\"}, \"target\": {\"connection\": \"%s\"}, %s}",
-        name, bench->table, name, options);
+        "{\"source\": {\"connection\": %s, \"table\": \"%s\"}, \"target\": {\"connection\": %s}, %s}", name,
+        bench->table, name, options);
 
     bool done = write_spool(bench, job, sample, err) && bench_attempt(bench, job, err);
     spool_store_remove(&bench->host.store, job->batch_id, job->attempt);

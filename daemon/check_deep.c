@@ -88,8 +88,8 @@ static bool check_script(struct bench *bench, struct error *err)
 
     job.payload = arena_printf(
         &bench->arena,
-        "{\"connection\": \"%s\", \"sql\": \"UPDATE %s SET id = id + 2 WHERE id > 1\", \"expect_rows\": 1}",
-        bench->connection->name, bench->table);
+        "{\"connection\": %s, \"sql\": \"UPDATE %s SET id = id + 2 WHERE id > 1\", \"expect_rows\": 1}",
+        bench->connection_json, bench->table);
     for (; job.attempt <= 2; job.attempt++)
         if (!bench_attempt(bench, &job, err))
             return false;

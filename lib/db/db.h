@@ -62,6 +62,7 @@ struct statement {
     bool counted;         /* its rows are only counted, in `affected`; it must not be a COPY */
     bool script;          /* several of our own statements, with no parameters */
     bool repeated;        /* worth keeping prepared */
+    bool unguarded;       /* is to run even if the server has ended the transaction */
     /* ODBC only: `params` is this many rows, and the statement runs for each and must change a row each time.
      */
     size_t sets;

@@ -81,7 +81,8 @@ static const char *guarded_sql(struct run *run)
 {
     const struct db *db = &run->odbc->db;
 
-    return run->manners->guard && db->in_transaction && (db->shaken || run->statement->sets)
+    return run->manners->guard && db->in_transaction && !run->statement->unguarded &&
+                   (db->shaken || run->statement->sets)
                ? arena_printf(&run->arena, "%s %s", run->manners->guard, run->statement->sql)
                : run->statement->sql;
 }

@@ -8,5 +8,5 @@ $(BUILD)/scripted.so: tests/dialects/driver.c | $(BUILD)/.libraries
 grammars:
 	@cmp -s tests/dialects/package-lock.json build/grammars/installed || { mkdir -p build/grammars && \
 	    cp tests/dialects/package*.json build/grammars && cd build/grammars && \
-	    npm ci --silent --ignore-scripts --no-audit --no-fund && cp package-lock.json installed; } || \
+	    timeout 120 npm ci --silent --ignore-scripts --no-audit --no-fund && cp package-lock.json installed; } || \
 	    echo 'npm could not install the SQL grammars, so their tests will be skipped.' >&2

@@ -149,12 +149,18 @@ static struct type described_type(const struct described *described)
     return type;
 }
 
+/* How this engine quotes is not known, so no semicolon is trusted to be inside quotes. */
+static bool check_single(const char *sql, struct error *err)
+{
+    return sql && strchr(sql, ';') ? sql_refuse_several(err) : stream_check_enclosed(sql, err);
+}
+
 static bool describe_query(struct db *db, struct arena *arena, const char *query, struct params params,
                            struct table *table, struct error *err)
 {
     struct description description;
 
-    if (!stream_check_enclosed(query, err) || !sql_describe(db, arena, query, params, &description, err))
+    if (!check_single(query, err) || !sql_describe(db, arena, query, params, &description, err))
         return false;
     stream_describe(&description, described_type, table);
     return true;
@@ -319,8 +325,7 @@ static const char *fetch_pattern(const struct column *column)
 static bool read_rows(struct db *db, const struct selection *selection, struct row_sink sink,
                       struct error *err)
 {
-    return stream_check_enclosed(selection->where, err) &&
-           stream_read(db, "", selection, fetch_pattern, sink, err);
+    return check_single(selection->where, err) && stream_read(db, "", selection, fetch_pattern, sink, err);
 }
 
 /* The driver converts each value's written form to the type that it gave for the column. */

@@ -70,7 +70,7 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
         return classify_unmapped(message);
     if (native >= 9400 && native < 9500) /* XML */
         return ERROR_VALUE;
-    /* RAISERROR and THROW; but Azure's own, which pass, come just before them. */
+    /* RAISERROR and THROW. */
     if (native >= 50000)
         return native == GUARD_NUMBER ? ERROR_DATABASE : ERROR_CONSTRAINT;
     if ((native > 100 && native < 200) || (native >= 10700 && native < 10800) || text_starts(sqlstate, "07"))
@@ -202,19 +202,16 @@ static bool admit_identity(struct db *db, const char *table, const struct column
                            struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
-    bool in_transaction = db->in_transaction;
     bool has_identity = false;
 
     for (size_t i = 0; i < columns->count; i++)
         has_identity |= columns->items[i]->fixed;
-    /* The setting outlasts a transaction that the server has ended, so it goes unguarded. */
-    db->in_transaction = false;
-    bool set = !has_identity ||
-               db_execute(db, arena_printf(&arena, "SET IDENTITY_INSERT %s %s", table, admit ? "ON" : "OFF"),
-                          NO_PARAMS, err);
+    /* The setting outlasts a transaction that the server has ended. */
+    struct statement set = {
+        .sql = arena_printf(&arena, "SET IDENTITY_INSERT %s %s", table, admit ? "ON" : "OFF"),
+        .unguarded = true};
 
-    db->in_transaction = in_transaction;
-    return set ||
+    return !has_identity || db_run(db, &set, err) ||
            error_hint(err, "Grant this login ALTER on the table, or leave its identity out of \"columns\".");
 }
 

@@ -299,7 +299,8 @@ static const char *string_type(const struct column *source, const struct table_b
     struct type type = source->type;
     bool binary = type.kind == TYPE_BINARY;
     int64_t unit = binary ? 2 : 1;
-    /* Elsewhere a character beyond U+FFFF counts as one. */
+    /* Other engines count a character beyond U+FFFF as one. Our own columns, which have no budget, hold none.
+     */
     int64_t size =
         type.size *
         (type.kind == TYPE_TEXT && !(type.traits & TRAIT_UTF16) && !budget->same_engine && budget->width ? 2
