@@ -86,11 +86,10 @@ def test_black_hole_is_noticed_within_net_timeout(waybill, books, relay, island,
         island.drop(link.port)
         began.append(time.monotonic())
 
-    holder = books.target.connect().cursor()
+    holder = books.target.transaction()
     if moment == "connecting":
         swallow()
     elif moment == "waiting":
-        holder.execute("BEGIN")
         holder.execute("UPDATE balance SET total = total")
     else:
         link.when(final_commit() if moment == "committing" else lambda end, data: end.sent > 1_000_000, then=swallow)
