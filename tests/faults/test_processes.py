@@ -60,7 +60,9 @@ def test_worker_frozen_past_its_lease_before_commit(waybill, books, injector, en
     books = books(engine)
     waybill.start(lease="1s")
     books.settle(books.post(route))
-    injector.arm(FREEZE, "COMMIT", skip=route == "staged")
+    # On PostgreSQL, each transaction also begins with READ COMMITTED.
+    matches = (2 if route == "staged" else 1) * (2 if books.target.engine == "postgresql" else 1)
+    injector.arm(FREEZE, "COMMIT", skip=matches - 1)
 
     number = books.post(route)
     job = books.settle(number)

@@ -7,7 +7,7 @@ import pytest
 from harness.books import ROUTES
 from harness.databases import ENGINES, SERVER_ENGINES
 from harness.injector import FAIL, FREEZE, KILL
-from harness.relay import CUT, LOSE_REPLY, ORPHAN
+from harness.relay import CUT, LOSE_REPLY, ORPHAN, final_commit
 from harness.util import send_signal, until
 
 
@@ -55,7 +55,7 @@ def test_each_exchange_of_a_retry(waybill, books, relay, engine):
     waybill.start(workers=1, retry_delay="1ms")
 
     def run(skip):
-        first = link.when(b"COMMIT", (CUT, LOSE_REPLY)[skip % 2])
+        first = link.when(final_commit(), (CUT, LOSE_REPLY)[skip % 2])
         second = link.when(anything, CUT, skip=skip // 2)
         link.on_request = lambda end, data: second(end, data) if first.link else first(end, data)
         books.settle(books.post())
