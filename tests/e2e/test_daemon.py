@@ -70,7 +70,7 @@ def test_check(waybill, database, postgres):
     good = waybill.command("check")
     assert good.returncode == 0, good.stdout
     assert all(f"connection {engine}: commits are durable" in good.stdout for engine in ENGINES)
-    assert [database.tables() for database, _ in waybill.connections.values()] == [[]] * 4
+    assert [database.tables() for database, _ in waybill.connections.values()] == [[]] * len(ENGINES)
 
     waybill.connect("nodriver", database("sqlite"), odbc="Driver=Sqlight;Database=x")
     postgres.admin(
@@ -173,7 +173,7 @@ def test_wrong_password_waits_and_is_shown_nowhere(waybill, pair, engine):
     job = waybill.first_attempt(payload("t"))
 
     assert not job.finished_at and 'could not connect to "src"' in job.last_error
-    assert "denied" in job.last_error or "authentication failed" in job.last_error
+    assert any(words in job.last_error for words in ("denied", "authentication failed", "Login failed"))
     daemon = waybill.daemons[0]
     seen = daemon.log() + waybill.command("check").stdout + str(job) + str(waybill.queue.run("TABLE waybill.outage"))
     seen += "".join(open(f"/proc/{pid}/cmdline").read() for pid in [daemon.pid, *daemon.workers()])

@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <libpq-fe.h>
 #include <signal.h>
-#include <sql.h>
+#include <sqlext.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -108,6 +108,16 @@ SQLRETURN SQLExecDirect(SQLHSTMT statement, SQLCHAR *text, SQLINTEGER size)
 {
     strike((const char *)text);
     return REAL(SQLExecDirect)(statement, text, size);
+}
+
+SQLRETURN SQLExecDirectW(SQLHSTMT statement, SQLWCHAR *text, SQLINTEGER size)
+{
+    char ascii[4096] = "";
+
+    for (size_t i = 0; text[i] && i + 1 < sizeof(ascii); i++)
+        ascii[i] = (char)text[i];
+    strike(ascii);
+    return REAL(SQLExecDirectW)(statement, text, size);
 }
 
 PGresult *PQexecParams(PGconn *connection, const char *text, int count, const Oid *types,

@@ -1,3 +1,3 @@
 # A first attempt's claim cannot lose.
 /^bool ledger_claim_first/,/^{/s/^{/{ transfer->holder = ""; return true;/
-/^bool ledger_mark_committed/,/^}/s/return affected == 1/return true/
+/^static bool mark_committed/,/^}/s/return affected == 1/return true/
