@@ -127,7 +127,8 @@ static bool write_spool(struct bench *bench, const struct job *job, const struct
         sample->value_column,
     };
     const struct spool_header header = {
-        job->attempt, STARTED_US, {.engine = "", .columns = columns, .width = COUNT(columns)}};
+        job->attempt, STARTED_US,
+        &(struct section){.source = {.engine = "", .columns = columns, .width = COUNT(columns)}}, 1};
     AUTO(spool_close) struct spool *spool = NULL;
     bool written = spool_create(&bench->host.store, job->batch_id, &header, &spool, err);
 

@@ -145,7 +145,8 @@ static bool read_across_delete(struct bench *bench, struct db *reader, int *coun
     const struct payload payload = {.source.table.table = bench->table};
     struct source source;
 
-    if (!source_open(reader, &payload, &bench->arena, &source, err))
+    if (!source_begin(reader, &(struct members){0}, err) ||
+        !source_describe(reader, &payload, &bench->arena, &source, err))
         return false;
     /* Where a reader may hold locks instead, the delete would wait for ever. */
     if (reader->dialect->embedded || reader->dialect->needs_proof) {
@@ -153,7 +154,6 @@ static bool read_across_delete(struct bench *bench, struct db *reader, int *coun
     } else if (!db_execute(reader, arena_printf(&bench->arena, "SELECT count(*) FROM %s", bench->table),
                            NO_PARAMS, err) ||
                !delete_all(bench, bench->db, err)) {
-        db_rollback(reader);
         return false;
     }
     return source_read(&source, (struct row_sink){count_row, count}, err);
@@ -169,6 +169,7 @@ static bool check_snapshot(struct bench *bench, struct error *err)
         return false;
     /* Some servers give no snapshot of a table that is only seconds old. */
     for (int tries = 1; !read_across_delete(bench, reader, &count, err); tries++) {
+        db_rollback(reader);
         if (err->code == ERROR_FORBIDDEN && reader->dialect->check_snapshot) {
             bench->remark =
                 arena_printf(&bench->arena, "not tried, as it can only be a target: %s", err->message);
@@ -178,6 +179,7 @@ static bool check_snapshot(struct bench *bench, struct error *err)
             return false;
         poll(NULL, 0, 1000);
     }
+    db_rollback(reader);
     return count == 2 || error_set(err, ERROR_TARGET, "it saw a delete that was committed after it began");
 }
 

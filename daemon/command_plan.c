@@ -8,14 +8,14 @@
 #include "dialect/proof.h"
 #include "dialect/sql.h"
 #include "output.h"
+#include "transfer/bound.h"
 #include "transfer/plan.h"
-#include "transfer/source.h"
 
 #define REFUSALS_SHOWN 10
 
 struct dry_run {
     struct arena arena;
-    struct payload payload;
+    struct payload whole, payload; /* the job's, and that of the table in hand */
     struct link links[2];
     struct db *source_db, *target_db;
     struct source source;
@@ -30,7 +30,7 @@ static bool read_payload(struct dry_run *run, const char *path, struct error *er
     const char *text;
 
     return read_payload_file(path, &run->arena, &text, err) &&
-           payload_parse(text, &run->arena, &run->payload, err);
+           payload_parse(text, false, &run->arena, &run->whole, err);
 }
 
 static bool connect_both(struct dry_run *run, const struct config *config, struct error *err)
@@ -40,8 +40,8 @@ static bool connect_both(struct dry_run *run, const struct config *config, struc
 
     link_init(&run->links[0]);
     link_init(&run->links[1]);
-    return config_find_connection(config, run->payload.source.connection, &source, err) &&
-           config_find_target(config, run->payload.target.connection, &target, err) &&
+    return config_find_connection(config, run->whole.source.connection, &source, err) &&
+           config_find_target(config, run->whole.target.connection, &target, err) &&
            dialect_connect(source, ACCESS_READ, config->net_timeout_ms, &run->links[0], &run->source_db,
                            err) &&
            dialect_connect(target, ACCESS_WRITE, config->net_timeout_ms, &run->links[1], &run->target_db,
@@ -61,7 +61,9 @@ static void show_plan(struct dry_run *run)
     say("target:  %s on %s (%s)%s",
         table_name_show(plan->target.width ? &plan->target.name : &payload->target.table, arena),
         payload->target.connection, run->target_db->product, plan->target.width ? "" : ", to be created");
-    say("mode:    %s", mode_name(payload->mode));
+    say("mode:    %s", payload->apply.count ? "apply, from a stage" : mode_name(payload->mode));
+    if (payload->cursor && table_find(plan->source, payload->cursor))
+        say("cursor:  %s; this run reads every row", payload->cursor);
     if (plan->target.width)
         say("key:     %s", plan->key.count ? sql_each(run->target_db, arena, &plan->key, "@", ", ") : "none");
     say("\ncolumns:");
@@ -89,11 +91,21 @@ static bool check_row(void *context, const struct value *row, size_t width, stru
     return true;
 }
 
-static bool dry_run(struct dry_run *run, const struct invocation *invocation, struct error *err)
+static bool try_table(struct dry_run *run, struct error *err)
 {
-    if (!read_payload(run, *invocation->arguments, err) || !connect_both(run, invocation->config, err) ||
-        !source_open(run->source_db, &run->payload, &run->arena, &run->source, err) ||
-        !plan_make(run->target_db, &run->payload, &run->source.selected, &run->arena, &run->plan, err))
+    struct payload *table = &run->payload;
+    const struct column *cursor;
+
+    if (!source_describe(run->source_db, table, &run->arena, &run->source, err) ||
+        !members_find_cursor(table, &run->source.selected, &cursor, err) ||
+        (cursor && !bound_check_column(cursor, &table->lookback, err)))
+        return false;
+
+    if (table->apply.count)
+        table->target.table = (struct table_name){.table = "{stage}", .quoted = true};
+    run->rows = run->refused = 0;
+    row_space_free(&run->fitted);
+    if (!plan_make(run->target_db, &run->payload, &run->source.selected, &run->arena, &run->plan, err))
         return false;
     show_plan(run);
     row_space_init(&run->fitted, run->plan.columns.count);
@@ -104,6 +116,24 @@ static bool dry_run(struct dry_run *run, const struct invocation *invocation, st
     return run->refused <= run->payload.max_rejects ||
            error_set(err, ERROR_VALUE, "the job would be abandoned: \"max_rejects\" is %" PRId64,
                      run->payload.max_rejects);
+}
+
+static bool dry_run(struct dry_run *run, const struct invocation *invocation, struct error *err)
+{
+    struct members tables;
+
+    if (!read_payload(run, *invocation->arguments, err) || !connect_both(run, invocation->config, err) ||
+        !members_expand(run->source_db, &run->whole, &run->arena, &tables, err) ||
+        !source_begin(run->source_db, &tables, err))
+        return false;
+    for (size_t i = 0; i < tables.count; i++) {
+        run->payload = tables.items[i];
+        if (i)
+            say("%s", "");
+        if (!try_table(run, err))
+            return members_blame(&run->payload, err);
+    }
+    return true;
 }
 
 int command_plan(const struct invocation *invocation)

@@ -8,7 +8,7 @@
 #include "commands.h"
 #include "console.h"
 #include "output.h"
-#include "transfer/script.h"
+#include "transfer/payload.h"
 
 #define LONGEST_PAUSE_MS 250
 #define PLAIN_LINE_EVERY_MS 1000
@@ -27,8 +27,9 @@ static const char *kind_of(const struct invocation *invocation, const char *text
 /* Here a mistake is reported with its place in the file. */
 static bool check_payload(const char *kind, const char *text, struct arena *arena, struct error *err)
 {
-    return strcmp(kind, "sql") == 0 ? script_parse(text, arena, &(struct script){0}, err)
-                                    : payload_parse(text, arena, &(struct payload){0}, err);
+    return strcmp(kind, "sql") == 0
+               ? script_parse(text, arena, &(struct script){0}, err)
+               : payload_parse(text, strcmp(kind, "compare") == 0, arena, &(struct payload){0}, err);
 }
 
 static bool insert_job(struct console *console, json_t *options, const char *text, struct arena *arena,

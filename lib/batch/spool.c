@@ -27,6 +27,7 @@
 enum record_kind {
     RECORD_HEADER = 0x48534257,   /* "WBSH" */
     RECORD_CHUNK = 0x43534257,    /* "WBSC" */
+    RECORD_NEXT = 0x4e534257,     /* "WBSN" */
     RECORD_MANIFEST = 0x4d534257, /* "WBSM" */
 };
 
@@ -39,7 +40,13 @@ struct record {
     uint64_t checksum;
 };
 
+struct contents {
+    struct buffer chunks;
+    struct spool_totals totals;
+};
+
 struct spool {
+    json_t *header_json;
     struct arena arena;
     struct spool_header header;
     const char *directory, *open_path, *sealed_path;
@@ -53,7 +60,8 @@ struct spool {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct buffer chunks;
+    struct contents *contents; /* of each section */
+    size_t writing;
     struct spool_totals totals;
     atomic_bool failed;
     struct error failure;
@@ -80,7 +88,9 @@ void spool_close(struct spool **spool)
     file_close(&closing->file);
     pthread_cond_destroy(&closing->changed);
     pthread_mutex_destroy(&closing->lock);
-    buffer_free(&closing->chunks);
+    for (size_t i = 0; i < closing->header.section_count; i++)
+        buffer_free(&closing->contents[i].chunks);
+    json_decref(closing->header_json);
     buffer_free(&closing->pending);
     arena_free(&closing->arena);
     free(closing);
@@ -143,19 +153,26 @@ static bool write_json(struct spool *spool, enum record_kind kind, const json_t 
     return written;
 }
 
+static void count_chunk(struct spool_totals *totals, const struct chunk *chunk)
+{
+    totals->chunks++;
+    totals->rows += chunk->rows;
+    totals->bytes += (int64_t)chunk->size;
+    totals->has_huge_row |= chunk->size > HUGE_ROW_SIZE;
+    totals->digest =
+        XXH3_64bits_withSeed(&(uint64_t){htole64(chunk->checksum)}, sizeof(uint64_t), totals->digest);
+}
+
 static void publish_chunk(struct spool *spool, struct chunk chunk)
 {
-    struct spool_totals *totals = &spool->totals;
+    struct contents *contents = &spool->contents[spool->writing];
 
     pthread_mutex_lock(&spool->lock);
-    chunk.number = ++totals->chunks;
-    chunk.first_row = totals->rows + 1;
-    totals->rows += chunk.rows;
-    totals->has_huge_row |= chunk.size > HUGE_ROW_SIZE;
-    totals->bytes += (int64_t)chunk.size;
-    totals->digest =
-        XXH3_64bits_withSeed(&(uint64_t){htole64(chunk.checksum)}, sizeof(uint64_t), totals->digest);
-    buffer_add(&spool->chunks, &chunk, sizeof(chunk));
+    chunk.number = contents->totals.chunks + 1;
+    chunk.first_row = contents->totals.rows + 1;
+    count_chunk(&contents->totals, &chunk);
+    count_chunk(&spool->totals, &chunk);
+    buffer_add(&contents->chunks, &chunk, sizeof(chunk));
     pthread_cond_broadcast(&spool->changed);
     pthread_mutex_unlock(&spool->lock);
 }
@@ -209,23 +226,48 @@ static bool write_large_row(struct spool *spool, const struct value *row, size_t
     return true;
 }
 
-static bool header_from_json(struct spool *spool, const json_t *json)
+static json_t *header_to_json(const struct spool_header *header)
 {
-    spool->header.generation = member_integer(json, "generation");
-    spool->header.started_us = member_integer(json, "started_us");
-    return table_from_json(json_object_get(json, "source"), &spool->arena, &spool->header.source);
+    json_t *sections = json_array();
+
+    for (const struct section *each = header->sections; each < header->sections + header->section_count;
+         each++)
+        json_array_append_new(
+            sections, json_pack("{s:o, s:O*}", "source", table_to_json(&each->source), "notes", each->notes));
+    return json_pack("{s:I, s:I, s:o}", "generation", (json_int_t)header->generation, "started_us",
+                     (json_int_t)header->started_us, "sections", sections);
+}
+
+/* Takes the JSON, which the sections' notes point into. */
+static bool header_from_json(struct spool *spool, json_t *json)
+{
+    const json_t *sections = json_object_get(json, "sections");
+    size_t count = json_array_size(sections);
+
+    spool->header_json = json;
+    spool->contents = ARENA_NEW(&spool->arena, struct contents, count);
+    spool->header =
+        (struct spool_header){member_integer(json, "generation"), member_integer(json, "started_us"),
+                              ARENA_NEW(&spool->arena, struct section, count), count};
+    for (size_t i = 0; i < count; i++) {
+        spool->header.sections[i].notes = json_object_get(json_array_get(sections, i), "notes");
+        if (!table_from_json(json_object_get(json_array_get(sections, i), "source"), &spool->arena,
+                             &spool->header.sections[i].source))
+            return false;
+    }
+    return count;
 }
 
 bool spool_create(const struct spool_store *store, const char *batch_id, const struct spool_header *header,
                   struct spool **spool, struct error *err)
 {
     AUTO(spool_close) struct spool *fresh = spool_new();
-    json_auto_t *json =
-        json_pack("{s:I, s:I, s:o}", "generation", (json_int_t)header->generation, "started_us",
-                  (json_int_t)header->started_us, "source", table_to_json(&header->source));
-
     /* Read back from the JSON, so that a first attempt sees just what a retry would. */
-    if (!header_from_json(fresh, json) || fresh->header.source.width != header->source.width)
+    bool whole = header_from_json(fresh, header_to_json(header));
+
+    for (size_t i = 0; whole && i < header->section_count; i++)
+        whole = fresh->header.sections[i].source.width == header->sections[i].source.width;
+    if (!whole)
         return error_set(err, ERROR_NO_COLUMN, "the source has no columns, or one whose name is not UTF-8");
     fresh->directory = arena_text(&fresh->arena, store->directory);
     fresh->open_path = spool_path(store, batch_id, header->generation, false, &fresh->arena);
@@ -235,7 +277,7 @@ bool spool_create(const struct spool_store *store, const char *batch_id, const s
     fresh->file = open(fresh->open_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fresh->file < 0)
         return could_not_write(fresh, err);
-    if (!write_json(fresh, RECORD_HEADER, json, err))
+    if (!write_json(fresh, RECORD_HEADER, fresh->header_json, err))
         return false;
     *spool = fresh;
     fresh = NULL;
@@ -252,8 +294,8 @@ static bool measure_row(const struct spool *spool, const struct value *row, size
         *size += bytes;
         if (bytes > VALUE_SIZE_LIMIT || *size > ROW_SIZE_LIMIT) {
             error_put(err, ERROR_VALUE, "column \"%s\", row %" PRId64 ": %zu bytes are over the limit",
-                      spool->header.source.columns[i].name, spool->totals.rows + spool->pending_rows + 1,
-                      bytes);
+                      spool->header.sections[spool->writing].source.columns[i].name,
+                      spool->contents[spool->writing].totals.rows + spool->pending_rows + 1, bytes);
             return error_hint(err, "A value may have %zu MiB and a row %zu MiB. Leave this one out.",
                               VALUE_SIZE_LIMIT / MIB, ROW_SIZE_LIMIT / MIB);
         }
@@ -281,20 +323,53 @@ bool spool_take_row(void *context, const struct value *row, size_t width, struct
     return true;
 }
 
-static json_t *manifest_of(const struct spool *spool, const struct spool_totals *totals)
+static void turn_section(struct spool *spool)
+{
+    pthread_mutex_lock(&spool->lock);
+    spool->writing++;
+    pthread_cond_broadcast(&spool->changed);
+    pthread_mutex_unlock(&spool->lock);
+}
+
+bool spool_next_section(struct spool *spool, struct error *err)
+{
+    if ((spool->pending_rows && !flush_chunk(spool, err)) ||
+        !write_record(spool, RECORD_NEXT, "", &(struct chunk){0}, err))
+        return false;
+    turn_section(spool);
+    return true;
+}
+
+static json_t *list_columns(const struct table *table)
 {
     json_t *columns = json_array();
 
-    for (size_t i = 0; i < spool->header.source.width; i++) {
-        const struct column *column = &spool->header.source.columns[i];
-
+    for (const struct column *column = table->columns; column < table->columns + table->width; column++)
         json_array_append_new(columns,
                               json_pack("{s:s, s:s}", "name", column->name, "type", column->declared));
-    }
+    return columns;
+}
+
+static json_t *list_tables(const struct spool *spool)
+{
+    json_t *tables = json_array();
+
+    for (size_t i = 0; i < spool->header.section_count; i++)
+        json_array_append_new(tables, json_pack("{s:s*, s:I}", "table",
+                                                member_text(spool->header.sections[i].notes, "table"), "rows",
+                                                (json_int_t)spool->contents[i].totals.rows));
+    return tables;
+}
+
+static json_t *manifest_of(const struct spool *spool, const struct spool_totals *totals)
+{
+    bool several = spool->header.section_count > 1;
+
     return json_pack("{s:I, s:I, s:I, s:I, s:o, s:o}", "generation", (json_int_t)spool->header.generation,
                      "rows", (json_int_t)totals->rows, "chunks", (json_int_t)totals->chunks, "bytes",
                      (json_int_t)totals->bytes, "digest", json_sprintf("%016" PRIx64, totals->digest),
-                     "columns", columns);
+                     several ? "tables" : "columns",
+                     several ? list_tables(spool) : list_columns(&spool->header.sections->source));
 }
 
 json_t *spool_manifest(struct spool *spool)
@@ -350,30 +425,42 @@ struct spool_totals spool_totals(struct spool *spool)
     return totals;
 }
 
-static bool is_available(const struct spool *spool, int64_t number)
+struct spool_totals spool_section_totals(struct spool *spool, size_t section)
 {
-    return number <= spool->totals.chunks && (spool->totals.sealed || !spool->totals.has_huge_row);
+    pthread_mutex_lock(&spool->lock);
+    struct spool_totals totals = spool->contents[section].totals;
+    totals.sealed = spool->totals.sealed;
+    pthread_mutex_unlock(&spool->lock);
+    return totals;
 }
 
-enum spool_wait spool_await(struct spool *spool, int64_t number, int64_t deadline_ms, struct chunk *chunk,
-                            struct error *err)
+static enum spool_wait state_of(const struct spool *spool, size_t section, int64_t number)
+{
+    bool sealed = spool->totals.sealed;
+
+    if (spool->failed)
+        return SPOOL_FAILED;
+    if (number <= spool->contents[section].totals.chunks)
+        return sealed || !spool->totals.has_huge_row ? SPOOL_CHUNK : SPOOL_LATE;
+    return sealed || section < spool->writing ? SPOOL_END : SPOOL_LATE;
+}
+
+enum spool_wait spool_await(struct spool *spool, size_t section, int64_t number, int64_t deadline_ms,
+                            struct chunk *chunk, struct error *err)
 {
     const struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
-    enum spool_wait outcome = SPOOL_LATE;
 
     pthread_mutex_lock(&spool->lock);
-    while (!spool->failed && !spool->totals.sealed && !is_available(spool, number) &&
+    while (state_of(spool, section, number) == SPOOL_LATE &&
            pthread_cond_clockwait(&spool->changed, &spool->lock, CLOCK_MONOTONIC, &deadline) == 0)
         continue;
-    if (spool->failed) {
+
+    enum spool_wait outcome = state_of(spool, section, number);
+    if (outcome == SPOOL_FAILED)
         *err = spool->failure;
-        outcome = SPOOL_FAILED;
-    } else if (is_available(spool, number)) {
-        memcpy(chunk, spool->chunks.data + (size_t)(number - 1) * sizeof(*chunk), sizeof(*chunk));
-        outcome = SPOOL_CHUNK;
-    } else if (spool->totals.sealed) {
-        outcome = SPOOL_END;
-    }
+    if (outcome == SPOOL_CHUNK)
+        memcpy(chunk, spool->contents[section].chunks.data + (size_t)(number - 1) * sizeof(*chunk),
+               sizeof(*chunk));
     pthread_mutex_unlock(&spool->lock);
     return outcome;
 }
@@ -425,12 +512,15 @@ static bool read_outline(struct spool *spool)
 
     if (fstat(spool->file, &status) != 0 || next_record(spool, status.st_size, &place) != RECORD_HEADER)
         return false;
-    json_auto_t *header = read_json(spool, &place);
-
-    if (!header_from_json(spool, header))
+    if (!header_from_json(spool, read_json(spool, &place)))
         return false;
-    while ((kind = next_record(spool, status.st_size, &place)) == RECORD_CHUNK)
-        publish_chunk(spool, place);
+    for (;; turn_section(spool)) {
+        while ((kind = next_record(spool, status.st_size, &place)) == RECORD_CHUNK)
+            publish_chunk(spool, place);
+        if (kind != RECORD_NEXT || place.rows || place.checksum != checksum_of("", 0, 0) ||
+            spool->writing + 1 == spool->header.section_count)
+            break;
+    }
     json_auto_t *stored = kind == RECORD_MANIFEST ? read_json(spool, &place) : NULL;
     json_auto_t *found = manifest_of(spool, &spool->totals);
 

@@ -14,10 +14,17 @@ struct spool_store {
     const char *queue_id;
 };
 
+/* One of the batch's tables. Its chunks and rows are numbered from 1. */
+struct section {
+    struct table source;
+    json_t *notes; /* the caller's; the manifest shows their "table" */
+};
+
 struct spool_header {
     int64_t generation; /* the attempt that extracted it */
     int64_t started_us; /* when that attempt was claimed, by the queue's clock */
-    struct table source;
+    struct section *sections;
+    size_t section_count;
 };
 
 struct chunk {
@@ -40,7 +47,7 @@ struct spool_totals {
 
 enum spool_wait {
     SPOOL_CHUNK,
-    SPOOL_END,    /* sealed, and has no such chunk */
+    SPOOL_END,    /* the section is complete without it; if it is the last, the spool is sealed */
     SPOOL_LATE,   /* not written by the deadline */
     SPOOL_FAILED, /* the writer gave up */
 };
@@ -53,6 +60,8 @@ bool spool_create(const struct spool_store *store, const char *batch_id, const s
                   struct spool **spool, struct error *err);
 /* A row sink's `take`, with the spool as its context. */
 bool spool_take_row(void *spool, const struct value *row, size_t width, struct error *err);
+/* Further rows are the next section's. */
+bool spool_next_section(struct spool *spool, struct error *err);
 /* Writes the manifest and makes the spool durable. */
 bool spool_seal(struct spool *spool, struct error *err);
 /* Ends the writing for good. Either thread may call it; the first error is the one kept. */
@@ -62,6 +71,7 @@ void spool_fail(struct spool *spool, const struct error *why);
 struct spool *spool_find(const struct spool_store *store, const char *batch_id, int64_t oldest_generation);
 const struct spool_header *spool_header(const struct spool *spool);
 struct spool_totals spool_totals(struct spool *spool);
+struct spool_totals spool_section_totals(struct spool *spool, size_t section);
 /* NULL until it is sealed. */
 json_t *spool_manifest(struct spool *spool);
 /*
@@ -69,8 +79,8 @@ json_t *spool_manifest(struct spool *spool);
  * huge row it waits for the seal, so that the writer's copy of that row and the reader's are not in memory
  * together.
  */
-enum spool_wait spool_await(struct spool *spool, int64_t number, int64_t deadline_ms, struct chunk *chunk,
-                            struct error *err);
+enum spool_wait spool_await(struct spool *spool, size_t section, int64_t number, int64_t deadline_ms,
+                            struct chunk *chunk, struct error *err);
 /* Fails with ERROR_SPOOL if the bytes on disk are not those that were written. */
 bool spool_read(const struct spool *spool, const struct chunk *chunk, struct buffer *data, struct error *err);
 /* Removes the file too, unless it is sealed. */

@@ -89,6 +89,12 @@ size_t column_list_index(const struct column_list *list, const struct column *co
     return index;
 }
 
+bool table_name_equal(const struct table_name *left, const struct table_name *right)
+{
+    return (!left->schema || !right->schema || !strcmp(left->schema, right->schema)) &&
+           !strcmp(left->table, right->table);
+}
+
 const char *table_name_show(const struct table_name *name, struct arena *arena)
 {
     return name->schema ? arena_printf(arena, "%s.%s", name->schema, name->table) : name->table;

@@ -83,6 +83,8 @@ struct column {
     int key_position; /* in the primary key, from 1; 0 if not in it */
     bool not_null;
     bool generated;
+    bool is_row_version;  /* the server numbers each change in it, and knows the lowest that is not yet
+                             committed */
     bool fixed;           /* can be inserted, but not updated */
     const char *sequence; /* which must be moved past the values written */
 };
@@ -122,6 +124,8 @@ struct column_list table_columns(const struct table *table, struct arena *arena)
 struct column_list table_key(const struct table *table, struct arena *arena);
 /* The column's place in the list, or the list's length. */
 size_t column_list_index(const struct column_list *list, const struct column *column);
+/* For names as a catalogue gives them. */
+bool table_name_equal(const struct table_name *left, const struct table_name *right);
 const char *table_name_show(const struct table_name *name, struct arena *arena);
 
 /* A source's description, as the spool stores it. */

@@ -223,7 +223,7 @@ bool pq_open(const struct login *login, struct db **db, struct error *err)
     *db = &pq->db;
 
     /* A pooler makes up the process id that it gives at login. */
-    AUTO(pq_clear) PGresult *pid = PQexec(pq->connection, "SELECT pg_catalog.pg_backend_pid()");
+    AUTO(pq_clear) PGresult *pid = PQexec(pq->connection, PQ_ANY_SERVER "SELECT pg_catalog.pg_backend_pid()");
     if (PQntuples(pid) != 1)
         return pq_fail(*db, pid, err);
     pq->db.pooled = strtol(PQgetvalue(pid, 0, 0), NULL, 10) != PQbackendPID(pq->connection);

@@ -5,6 +5,9 @@
 
 #include "db/db.h"
 
+/* Begins a script that must also run on a standby whose default isolation, SERIALIZABLE, it refuses. */
+#define PQ_ANY_SERVER "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+
 /* Close the connection even if this fails. */
 bool pq_open(const struct login *login, struct db **db, struct error *err);
 /* NULL if the connection goes through another driver. */

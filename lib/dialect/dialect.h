@@ -22,6 +22,7 @@ struct selection {
     const char *where;
     const char *query; /* if it is not a table */
     struct params params;
+    bool shares_snapshot; /* with a later read, so the transaction must go on */
 };
 
 /* Room left for the columns of a table that is being created. */
@@ -48,8 +49,12 @@ enum reference_field {
     REFERENCE_TABLE,
     REFERENCE_COLUMN,
     REFERENCE_REFERRED_COLUMN,
-    REFERENCE_CASCADES, /* a DELETE changes the rows that refer, rather than failing */
+    REFERENCE_CASCADES,   /* a DELETE changes the rows that refer, rather than failing */
+    REFERENCE_DEFERRABLE, /* `defer_references` applies to it; may be left out */
 };
+
+/* In a list of open transactions: there may be others, which cannot be named. */
+#define OPEN_UNKNOWN "*"
 
 /* Something that `waybill check` found. */
 struct finding {
@@ -125,6 +130,11 @@ struct dialect {
     const char *sees_all_references, *references_off, *references_on;
     /* Where they cannot be turned off: a row, with the cure in it, if one to table (?, ?) may be hidden. */
     const char *hides_references;
+    const char *defer_references; /* until the commit */
+    /* The schema and name of each ordinary table in schema ?, or with NULL in the default one. */
+    const char *list_schema;
+    /* SQL to keep a table from being emptied under a snapshot, before that is taken. */
+    const char *(*hold_source)(struct arena *arena, const char *table);
     const char *session_busy; /* a row if the session tagged ? is at work, rather than waiting for us */
     /* For an engine that can refuse, for a while, to end a session of ours. */
     const char *brief_lock_waits, *patient_lock_waits;
@@ -149,6 +159,25 @@ struct dialect {
     const char *has_written;
     /* SQL for the ledger's full name, which no change to the session redirects. */
     const char *locate_ledger;
+
+    /* A row if a statement names a table that cannot roll back. It takes the words, in lower case and between
+     * spaces, twice. */
+    const char *names_irreversible;
+    /* Just after a ROLLBACK: whether it left changes behind. */
+    bool (*rollback_failed)(struct db *db);
+    bool sets_isolation_first; /* SET TRANSACTION comes before the transaction, not in it */
+    /* Rewrites a user's text so that the driver reads it as the server would. */
+    const char *(*plain_text)(const char *sql, struct arena *arena);
+
+    /* For cursors. Any of these may be NULL. */
+    /* SQL for the exact text of an expression of the column's type; for a loose column, as a literal. */
+    const char *(*bound_text)(struct arena *arena, const struct column *column, const char *expression);
+    /* Makes a number, or ISO 8601 or other text in quotes, comparable with the column. */
+    const char *(*bound_literal)(struct arena *arena, const struct column *column, const char *literal);
+    /* Names each other transaction that may yet write, in a way that holds for as long as it lasts. */
+    bool (*list_open)(struct db *db, struct arena *arena, struct rows *names, bool *visible,
+                      struct error *err);
+    const char *to_see_open; /* what a user can do if they are not visible */
 
     /* Marks the session so that other sessions can find it. */
     bool (*tag_session)(struct db *db, const char *tag, struct error *err);

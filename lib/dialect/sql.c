@@ -50,19 +50,44 @@ const char *sql_remainder(const struct db *db, struct arena *arena, const char *
                         dividend, divisor);
 }
 
+const char *sql_both(struct arena *arena, const char *first, const char *second)
+{
+    return first && second ? arena_printf(arena, "(\n%s\n) AND (%s)", first, second) : first ? first : second;
+}
+
+const char *sql_plain_text(const struct db *db, const char *sql, struct arena *arena)
+{
+    return db->dialect->plain_text ? db->dialect->plain_text(sql, arena) : sql;
+}
+
+bool sql_list_open(struct db *db, struct arena *arena, const char *const queries[2], struct rows *names,
+                   bool *visible, struct error *err)
+{
+    if (!db_select(db, arena, queries[0], NO_PARAMS, names, err))
+        return false;
+    *visible = names->count;
+    return !*visible || db_select(db, arena, queries[1], NO_PARAMS, names, err);
+}
+
+const char *sql_first(const struct db *db, struct arena *arena, int64_t limit, const char *rest)
+{
+    enum limit_form form = db->dialect->limit_form;
+
+    return form == LIMIT_AFTER ? arena_printf(arena, "SELECT %s LIMIT %" PRId64, rest, limit)
+           : form == LIMIT_TOP ? arena_printf(arena, "SELECT TOP (%" PRId64 ") %s", limit, rest)
+           : form == LIMIT_FETCH
+               ? arena_printf(arena, "SELECT %s FETCH FIRST %" PRId64 " ROWS ONLY", rest, limit)
+               : arena_printf(arena, "SELECT %s", rest);
+}
+
 bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const char *rest, struct rows *rows,
                       struct error *err)
 {
-    enum limit_form form = db->dialect->limit_form;
-    const char *sql = form == LIMIT_AFTER ? arena_printf(arena, "SELECT %s LIMIT %" PRId64, rest, limit)
-                      : form == LIMIT_TOP ? arena_printf(arena, "SELECT TOP (%" PRId64 ") %s", limit, rest)
-                      : form == LIMIT_FETCH
-                          ? arena_printf(arena, "SELECT %s FETCH FIRST %" PRId64 " ROWS ONLY", rest, limit)
-                          : arena_printf(arena, "SELECT %s", rest);
-
-    return db_collect(db, arena,
-                      &(struct statement){.sql = sql, .first_rows_only = form == LIMIT_UNKNOWN && limit == 1},
-                      rows, err);
+    return db_collect(
+        db, arena,
+        &(struct statement){.sql = sql_first(db, arena, limit, rest),
+                            .first_rows_only = db->dialect->limit_form == LIMIT_UNKNOWN && limit == 1},
+        rows, err);
 }
 
 const char *sql_select_names(struct db *db, struct arena *arena, const char *sql, struct params params)

@@ -12,6 +12,15 @@ const char *sql_folded(const struct db *db, struct arena *arena, const char *nam
 /* The engine's type for a column of ours. */
 bool sql_type(struct db *db, struct arena *arena, struct type type, const char **name, struct error *err);
 const char *sql_remainder(const struct db *db, struct arena *arena, const char *dividend, int64_t divisor);
+/* Both conditions, of which either may be NULL. */
+const char *sql_both(struct arena *arena, const char *first, const char *second);
+/* A text that holds a user's SQL, as the driver must be given it. */
+const char *sql_plain_text(const struct db *db, const char *sql, struct arena *arena);
+/* A `list_open` of two queries: one that gives a row if the transactions are visible, and the list. */
+bool sql_list_open(struct db *db, struct arena *arena, const char *const queries[2], struct rows *names,
+                   bool *visible, struct error *err);
+/* "SELECT `rest`", for only its first rows where the engine can be told. */
+const char *sql_first(const struct db *db, struct arena *arena, int64_t limit, const char *rest);
 /* Runs "SELECT `rest`" for its first rows. Where the engine cannot be told, a limit above 1 gives them all.
  */
 bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const char *rest, struct rows *rows,

@@ -31,6 +31,30 @@ bool tables_list(struct db *db, struct arena *arena, const char *pattern, struct
     return true;
 }
 
+bool tables_in_schema(struct db *db, struct arena *arena, const char *schema, struct rows *tables,
+                      struct error *err)
+{
+    size_t kept = 0;
+
+    if (db->dialect->list_schema)
+        return db_select(db, arena, db->dialect->list_schema, PARAMS(value_text(schema)), tables, err);
+    if (!db_collect(
+            db, arena,
+            &(struct statement){.call = CALL_TABLES, .params = PARAMS(value_text(schema), value_text("%"))},
+            tables, err))
+        return false;
+    for (size_t i = 0; i < tables->count; i++) {
+        const char *type = rows_text(tables, i, TABLES_NAME + 1);
+
+        if (!type || (strcasecmp(type, "TABLE") != 0 && strcasecmp(type, "BASE TABLE") != 0))
+            continue;
+        tables->cells[kept * tables->width] = rows_text(tables, i, TABLES_NAME - 1);
+        tables->cells[kept++ * tables->width + 1] = rows_text(tables, i, TABLES_NAME);
+    }
+    tables->count = kept;
+    return true;
+}
+
 bool tables_has(struct db *db, const char *name, bool *exists, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};

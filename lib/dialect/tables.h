@@ -6,6 +6,9 @@
 /* The names that are LIKE the pattern, in the first column. */
 bool tables_list(struct db *db, struct arena *arena, const char *pattern, struct rows *names,
                  struct error *err);
+/* Each ordinary table's schema and name. With no schema, those of the default one. */
+bool tables_in_schema(struct db *db, struct arena *arena, const char *schema, struct rows *tables,
+                      struct error *err);
 /* `name` is as the catalogue has it. */
 bool tables_has(struct db *db, const char *name, bool *exists, struct error *err);
 /* Creates the table unless it exists. If another session does so meanwhile, it may fail with ERROR_DUPLICATE.

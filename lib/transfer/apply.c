@@ -1,96 +1,200 @@
-/* Step 3: one transaction that claims the batch, changes the table and marks the batch committed. */
+/* Step 3: one transaction that claims the batch, changes its tables and marks the batch committed. */
 #include <inttypes.h>
 #include <sys/param.h>
 
+#include "transfer/result.h"
 #include "transfer/transfer.h"
 
 bool apply_open(struct transfer *transfer, struct error *err)
 {
+    const struct payload *payload = &transfer->part->payload;
+
     transfer_enter(transfer, "apply");
-    return plan_hold_target(transfer->target, &transfer->plan, err) &&
-           (transfer->payload.mode == MODE_APPEND || ledger_take_turn(transfer, err));
+    return plan_hold_target(transfer->target, &transfer->part->plan, err) &&
+           ((payload->mode == MODE_APPEND && !payload->cursor) || ledger_take_turn(transfer, err));
 }
 
-bool apply_close(struct transfer *transfer, const struct tally *tally, struct error *err)
+static bool close_part(struct transfer *transfer, json_t *result, json_t *bounds, struct error *err)
 {
     struct db *db = transfer->target;
-    struct arena *arena = &transfer->arena;
-    struct spool_totals manifest = spool_totals(transfer->spool);
-    const struct column_list *columns = &transfer->plan.columns;
-    int64_t rows = manifest.rows - transfer->rejected;
+    const struct part *part = transfer->part;
+    const struct tally *tally = &part->tally;
+    const struct column_list *columns = &part->plan.columns;
+    int64_t rows = part_totals(transfer).rows - part->rejected;
 
-    if (db->dialect->holds_by_writing && !plan_hold_target(db, &transfer->plan, err))
+    if (db->dialect->holds_by_writing && !plan_hold_target(db, &part->plan, err))
         return false;
     for (size_t i = 0; rows && i < columns->count; i++)
         if (columns->items[i]->sequence &&
-            !db->dialect->advance_sequence(db, transfer->plan.target_sql, columns->items[i], err))
+            !db->dialect->advance_sequence(db, part->plan.target_sql, columns->items[i], err))
             return false;
-    json_auto_t *result =
+
+    json_auto_t *counts =
         json_pack("{s:I, s:I, s:I, s:I, s:I, s:I}", "rows", (json_int_t)rows, "inserted",
                   (json_int_t)tally->inserted, "updated", (json_int_t)tally->updated, "unchanged",
                   (json_int_t)MAX(rows - tally->inserted - tally->updated, 0), "deleted",
-                  (json_int_t)tally->deleted, "rejected", (json_int_t)transfer->rejected);
-    return ledger_commit(transfer,
-                         &(struct receipt){table_name_show(&transfer->plan.target.name, arena),
-                                           spool_header(transfer->spool)->generation, manifest.rows,
-                                           arena_printf(arena, "%016" PRIx64, manifest.digest), result},
-                         err);
+                  (json_int_t)tally->deleted, "rejected", (json_int_t)part->rejected);
+    if (!cursor_store(transfer, counts, err))
+        return false;
+    json_object_set(bounds, part->plan.target.name.table,
+                    json_object_get(json_object_get(counts, "cursor"), "bound"));
+    result_add(result, part_label(transfer), json_incref(counts));
+    return true;
 }
 
-static bool apply_once(struct transfer *transfer, const struct error *failure, struct error *err)
+static bool commit(struct transfer *transfer, struct receipt receipt, struct error *err)
 {
-    const struct plan *plan = &transfer->plan;
-    int64_t rows = spool_totals(transfer->spool).rows;
-    struct tally tally = {0};
-    struct deletion deletion;
+    struct spool_totals manifest = spool_totals(transfer->spool);
 
-    json_object_clear(transfer->rejects);
-    if (!transaction_begin(transfer, err) || !ledger_claim(transfer, err) || !apply_open(transfer, err) ||
-        !stage_verify(transfer, err))
-        return false;
+    transfer->part = NULL;
+    receipt.generation = spool_header(transfer->spool)->generation;
+    receipt.rows = manifest.rows;
+    receipt.digest = arena_printf(&transfer->arena, "%016" PRIx64, manifest.digest);
+    return ledger_commit(transfer, &receipt, err);
+}
+
+bool apply_close(struct transfer *transfer, struct error *err)
+{
+    json_auto_t *result = json_object();
+    json_auto_t *bounds = json_object();
+    const struct table_name *first = &transfer->parts->plan.target.name;
+    struct receipt receipt = {.result = result};
+
+    FOR_EACH_PART (transfer)
+        if (!close_part(transfer, result, bounds, err))
+            return false;
+    if (transfer->payload.entry_count) {
+        receipt.cursor_bound = json_object_size(bounds) ? result_text(bounds, &transfer->arena) : NULL;
+    } else {
+        receipt.table = table_name_show(first, &transfer->arena);
+        receipt.cursor_bound = member_text(bounds, first->table);
+    }
+    return commit(transfer, receipt, err);
+}
+
+static bool check_part(struct transfer *transfer, struct error *err)
+{
+    struct part *part = transfer->part;
     /* Otherwise the target's own primary key finds them, and costs nothing when there are none. */
-    bool check_keys = plan->keyed || (plan->key.count && failure && failure->code == ERROR_DUPLICATE &&
-                                      !transfer->payload.max_rejects);
+    bool check_keys =
+        part->plan.keyed || (part->plan.key.count && part->failure &&
+                             part->failure->code == ERROR_DUPLICATE && !part->payload.max_rejects);
 
-    if (!stage_check_rounding(transfer, err) || (check_keys && !stage_check_keys(transfer, err)) ||
-        !delete_prepare(transfer, &deletion, err) ||
-        (!deletion.after_merge && !delete_rows(&deletion, rows > 0, &tally, err)) ||
-        !merge_stage(transfer, failure, &tally, err) ||
-        (deletion.after_merge && !delete_rows(&deletion, rows > 0, &tally, err)))
+    json_object_clear(part->rejects);
+    part->tally = (struct tally){0};
+    return apply_open(transfer, err) && cursor_confirm(transfer, err) && stage_verify(transfer, err) &&
+           (part->payload.apply.count || stage_check_rounding(transfer, err)) &&
+           (!check_keys || stage_check_keys(transfer, err)) && delete_prepare(transfer, &part->deletion, err);
+}
+
+/* Children first. */
+static bool delete_all(struct transfer *transfer, bool merged, struct error *err)
+{
+    for (size_t i = transfer->part_count; i--;) {
+        struct part *part = transfer->part = transfer->order[i];
+
+        if (!delete_rows(&part->deletion, merged, part_totals(transfer).rows > 0, &part->tally, err))
+            return false;
+    }
+    return true;
+}
+
+static bool merge_all(struct transfer *transfer, struct error *err)
+{
+    for (size_t i = 0; i < transfer->part_count; i++) {
+        struct part *part = transfer->part = transfer->order[i];
+
+        if (!merge_stage(transfer, part->failure, &part->tally, err))
+            return false;
+    }
+    return true;
+}
+
+/* Unless the count itself proves it, makes sure that the stage did not change while it was read. */
+static bool confirm_part(struct transfer *transfer, struct error *err)
+{
+    struct part *part = transfer->part;
+    int64_t rejected = part->rejected;
+
+    if (part->tally.inserted != part_totals(transfer).rows - rejected && !stage_verify(transfer, err))
+        return false;
+    part->rejected = rejected;
+    return reject_publish(transfer, true, err);
+}
+
+static bool apply_modes(struct transfer *transfer, struct error *err)
+{
+    transfer->part = NULL;
+    if (!order_parts(transfer, err) || !delete_all(transfer, false, err) || !merge_all(transfer, err) ||
+        !delete_all(transfer, true, err))
+        return false;
+    FOR_EACH_PART (transfer)
+        if (!confirm_part(transfer, err))
+            return false;
+    return apply_close(transfer, err);
+}
+
+/* The user's statements are not to see what stands in for the rows set aside. */
+static bool apply_statements(struct transfer *transfer, struct error *err)
+{
+    struct part *part = transfer->part = transfer->parts;
+    const struct script script = script_with_stage(&part->payload.apply, part->stage_sql, &transfer->arena);
+    json_auto_t *counts = json_array();
+
+    if (!reject_publish(transfer, true, err) ||
+        (part->rejected &&
+         !db_execute(
+             transfer->target,
+             arena_printf(&transfer->arena, "DELETE FROM %s WHERE " STAGE_ROW " < 0", part->stage_sql),
+             NO_PARAMS, err)) ||
+        !execute_steps(transfer, &script, counts, err))
         return false;
 
-    /* Unless the count itself proves it, make sure that the stage did not change while it was read. */
-    int64_t rejected = transfer->rejected;
+    json_auto_t *result =
+        json_pack("{s:I, s:I, s:O}", "rows", (json_int_t)(part_totals(transfer).rows - part->rejected),
+                  "rejected", (json_int_t)part->rejected, "steps", counts);
+    return commit(transfer, (struct receipt){.result = result}, err);
+}
 
-    if (tally.inserted != rows - rejected && !stage_verify(transfer, err))
+static bool apply_once(struct transfer *transfer, struct error *err)
+{
+    transfer->part = NULL;
+    if (!transaction_begin(transfer, err) || !ledger_claim(transfer, err))
         return false;
-    transfer->rejected = rejected;
-    return reject_publish(transfer, true, err) && apply_close(transfer, &tally, err);
+    FOR_EACH_PART (transfer)
+        if (!check_part(transfer, err))
+            return false;
+    return transfer->payload.apply.count ? apply_statements(transfer, err) : apply_modes(transfer, err);
 }
 
 /* The index is only for speed, and may exist already. */
 static bool index_stage(struct transfer *transfer, struct error *err)
 {
     struct db *db = transfer->target;
+    const struct part *part = transfer->part;
 
     return !merge_indexes_stage(transfer) ||
-           db_execute(db,
-                      db->dialect->index_stage(db, &transfer->arena, transfer->stage, &transfer->plan.key),
+           db_execute(db, db->dialect->index_stage(db, &transfer->arena, part->stage, &part->plan.key),
                       NO_PARAMS, err) ||
            err->code != ERROR_LINK;
 }
 
+/* A table whose rows the server refuses is gone through carefully the next time. */
 bool apply_staged(struct transfer *transfer, struct error *err)
 {
-    if (!index_stage(transfer, err))
-        return false;
-    if (apply_once(transfer, NULL, err))
-        return true;
-    if (!is_row_error(err))
-        return false;
+    FOR_EACH_PART (transfer) {
+        transfer->part->failure = NULL;
+        if (!index_stage(transfer, err))
+            return false;
+    }
+    while (!apply_once(transfer, err)) {
+        struct part *part = transfer->part;
 
-    const struct error failure = *err;
-
-    transaction_abort(transfer);
-    return apply_once(transfer, &failure, err);
+        if (!part || part->failure || !is_row_error(err))
+            return part && order_blame_cycle(part, err);
+        part->failure = ARENA_NEW(&transfer->arena, struct error, 1);
+        *part->failure = *err;
+        transaction_abort(transfer);
+    }
+    return true;
 }

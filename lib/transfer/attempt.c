@@ -24,13 +24,10 @@ static bool read_payload(struct transfer *transfer, struct error *err)
 {
     const struct job *job = transfer->job;
 
-    if (strcmp(job->kind, "compare") == 0) {
-        error_put(err, ERROR_PAYLOAD, "\"%s\" jobs are not supported by this version of Waybill", job->kind);
-        return error_hint(err, "Use the kind \"transfer\" or \"sql\".");
-    }
     return payload_check_size((size_t)job->payload_size, err) &&
            (is_script(transfer) ? script_parse(job->payload, &transfer->arena, &transfer->script, err)
-                                : payload_parse(job->payload, &transfer->arena, &transfer->payload, err));
+                                : payload_parse(job->payload, strcmp(job->kind, "compare") == 0,
+                                                &transfer->arena, &transfer->payload, err));
 }
 
 static bool admit(struct transfer *transfer, struct error *err)
@@ -42,25 +39,59 @@ static bool admit(struct transfer *transfer, struct error *err)
            check_role(transfer->job, transfer->target_config, err);
 }
 
-static bool deliver(struct transfer *transfer, struct error *err)
+static bool plan_part(struct transfer *transfer, struct error *err)
+{
+    struct part *part = transfer->part;
+
+    if (part->payload.apply.count) {
+        part->payload.target.table = (struct table_name){.table = stage_name(transfer), .quoted = true};
+        transfer->has_staged = true;
+    }
+    return plan_make(transfer->target, &part->payload, part->source, &transfer->arena, &part->plan, err);
+}
+
+/* No table is created until all of them have a plan. */
+static bool prepare_targets(struct transfer *transfer, struct error *err)
 {
     struct db *db = transfer->target;
 
-    if (!extract_start(transfer, err) ||
-        !plan_make(db, &transfer->payload, &spool_header(transfer->spool)->source, &transfer->arena,
-                   &transfer->plan, err))
-        return false;
+    FOR_EACH_PART (transfer)
+        if (!plan_part(transfer, err))
+            return false;
     /* Its one write lock is not to be held while a source takes its time, and the source may be the same
      * file. */
     if (db->dialect->embedded && !extract_await_seal(transfer, err))
         return false;
-    if (!plan_prepare_target(db, &transfer->arena, &transfer->plan, err))
+    FOR_EACH_PART (transfer)
+        if (!plan_prepare_target(db, &transfer->arena, &transfer->part->plan, err))
+            return false;
+    return true;
+}
+
+static bool stage_all(struct transfer *transfer, struct error *err)
+{
+    int64_t rows = 0;
+
+    FOR_EACH_PART (transfer) {
+        transfer->part->rows_before = rows;
+        if (!stage_fill(transfer, err))
+            return false;
+        rows += part_totals(transfer).rows;
+    }
+    return true;
+}
+
+static bool deliver(struct transfer *transfer, struct error *err)
+{
+    if (!extract_start(transfer, err) || !prepare_targets(transfer, err))
         return false;
+    transfer->part = transfer->parts;
     if (direct_possible(transfer))
         return direct_apply(transfer, err);
+    transfer->part = NULL;
     if (!transfer->fenced && !ledger_settle(transfer, err))
         return false;
-    if (transfer->committed || (stage_fill(transfer, err) && apply_staged(transfer, err)))
+    if (transfer->committed || (stage_all(transfer, err) && apply_staged(transfer, err)))
         return true;
     /* The table was there a moment ago, so it or the stage has just been dropped. */
     if (err->code == ERROR_NO_TABLE && err->from_server)
@@ -81,7 +112,7 @@ static bool repair(struct transfer *transfer, struct error *err)
         transfer->fenced = false;
         return ledger_create(transfer, err);
     case ERROR_STAGE:
-        return transfer->stage && stage_drop(transfer, transfer->stage, err);
+        return transfer->part && transfer->part->stage && stage_drop(transfer, transfer->part->stage, err);
     case ERROR_SPOOL:
     case ERROR_STALE: {
         /* A generation bears its attempt's number, so each attempt can extract only once. */
@@ -90,12 +121,23 @@ static bool repair(struct transfer *transfer, struct error *err)
         extract_finish(transfer, true);
         spool_unlink(transfer->spool);
         extract_close(transfer);
-        transfer->chunks_staged = 0;
+
         return may_extract;
     }
     default:
         return false;
     }
+}
+
+/* It writes nothing, so nothing is ever in doubt. */
+static bool run_comparison(struct transfer *transfer, struct error *err)
+{
+    PROGRESS_SET(&transfer->host->progress, knowledge, KNOWLEDGE_SETTLED);
+    transfer->host->announce(transfer->host);
+    return !transfer->job->give_up &&
+           config_find_connection(transfer->host->config, transfer->payload.target.connection,
+                                  &transfer->target_config, err) &&
+           admit(transfer, err) && compare_run(transfer, err);
 }
 
 static bool run(struct transfer *transfer, struct error *err)
@@ -107,6 +149,8 @@ static bool run(struct transfer *transfer, struct error *err)
         PROGRESS_SET(&transfer->host->progress, knowledge, KNOWLEDGE_SETTLED);
         return false;
     }
+    if (transfer->payload.compares)
+        return run_comparison(transfer, err);
     /* A doubt is settled even for a job that could no longer run. */
     if (!config_find_target(transfer->host->config,
                             is_script(transfer) ? transfer->script.connection
@@ -133,7 +177,7 @@ static bool run(struct transfer *transfer, struct error *err)
         if (delivered || transfer->committed)
             return true;
         if (repairs == REPAIRS_LIMIT || !transfer->target || !repair(transfer, err))
-            return false;
+            return transfer->part && members_blame(&transfer->part->payload, err);
     }
 }
 
@@ -160,9 +204,13 @@ static bool shut_out(struct transfer *transfer, struct error *err)
 /* Rises with each chunk staged from a sealed spool, which no later attempt has to send again. */
 static int64_t lasting_progress(struct transfer *transfer)
 {
-    if (!transfer->chunks_staged || !transfer->spool || !spool_totals(transfer->spool).sealed)
-        return 0;
-    return spool_header(transfer->spool)->generation << 32 | transfer->chunks_staged;
+    int64_t chunks = 0;
+
+    for (size_t i = 0; i < transfer->part_count; i++)
+        chunks += transfer->parts[i].chunks_staged;
+    return chunks && spool_totals(transfer->spool).sealed
+               ? spool_header(transfer->spool)->generation << 32 | chunks
+               : 0;
 }
 
 static void set_text(json_t *report, const char *key, const char *text)
@@ -211,8 +259,12 @@ static bool clear_target(struct transfer *transfer)
 {
     struct error ignored;
 
-    if (is_script(transfer) || (transfer->job->attempt == 1 && !transfer->stage))
+    if (is_script(transfer) || transfer->payload.compares ||
+        (transfer->job->attempt == 1 && !transfer->has_staged))
         return true;
+    /* A session that ran a user's statements may have been closed. */
+    if (!transfer->target && transfer->committed)
+        session_open(transfer, transfer->target_config, ACCESS_WRITE, &transfer->target, &ignored);
     return transfer->target && stage_drop_all(transfer, transfer->job->attempt, &ignored);
 }
 
@@ -223,7 +275,7 @@ static json_t *close_transfer(struct transfer *transfer, json_t *report)
     extract_close(transfer);
     if (bloated)
         endpoints_close(&transfer->host->endpoints);
-    json_decref(transfer->rejects);
+
     arena_free(&transfer->arena);
     endpoints_rest(&transfer->host->endpoints);
     return report;
@@ -231,7 +283,7 @@ static json_t *close_transfer(struct transfer *transfer, json_t *report)
 
 json_t *attempt_run(struct host *host, const struct job *job)
 {
-    struct transfer transfer = {.host = host, .job = job, .rejects = json_object()};
+    struct transfer transfer = {.host = host, .job = job};
     struct error err = {0};
     json_t *report = json_object();
 

@@ -65,6 +65,44 @@ static bool add_definition(struct db *db, struct arena *arena, const struct colu
     return true;
 }
 
+/* For `apply`, where the stage is the only target. Money becomes a plain decimal. */
+static bool create_stage(struct db *db, struct arena *arena, struct plan *plan, struct error *err)
+{
+    AUTO(buffer_free) struct buffer sql = {0};
+    struct table_budget budget = {.width = plan->source->width};
+    const char *number;
+
+    buffer_printf(&sql, "%s %s (", db->dialect->create_stage,
+                  sql_table(db, arena, &plan->payload->target.table));
+    for (const struct route *route = plan->routes; route < plan->routes + plan->source->width; route++) {
+        struct column column = *route->source;
+
+        column.name = column_name(db, plan, route, arena);
+        column.not_null = false;
+        column.key_position = 0;
+        budget.same_engine = same_engine(db, plan) && column.type.kind != TYPE_DECIMAL;
+        if (!add_definition(db, arena, &column, &budget, &sql, err))
+            return false;
+        buffer_add_text(&sql, ", ");
+    }
+    if (!ddl_stage_row(db, arena, &number, err))
+        return false;
+    plan->ddl.names[plan->ddl.count++] =
+        arena_printf(arena, "%s%s)%s", buffer_text(&sql), number, db->dialect->table_options);
+    return true;
+}
+
+bool ddl_stage_row(struct db *db, struct arena *arena, const char **definition, struct error *err)
+{
+    const char *type = db->dialect->stage_row_type;
+
+    if (!type && !sql_type(db, arena, type_integer(64, false), &type, err))
+        return false;
+    *definition = arena_printf(arena, STAGE_ROW " %s%s", type,
+                               db->dialect->stage_row_type ? "" : " NOT NULL PRIMARY KEY");
+    return true;
+}
+
 bool ddl_create_table(struct db *db, struct arena *arena, struct plan *plan, const struct column_list *key,
                       struct error *err)
 {
@@ -74,6 +112,8 @@ bool ddl_create_table(struct db *db, struct arena *arena, struct plan *plan, con
                           .width = plan->source->width};
     struct table_budget budget = {same_engine(db, plan), table.width, .key_width = key->count};
 
+    if (plan->payload->apply.count)
+        return create_stage(db, arena, plan, err);
     buffer_printf(&sql, "CREATE TABLE %s (", sql_table(db, arena, &table.name));
     for (size_t i = 0; i < table.width; i++) {
         const struct route *route = &plan->routes[i];

@@ -8,3 +8,5 @@ bool ddl_create_table(struct db *db, struct arena *arena, struct plan *plan, con
                       struct error *err);
 bool ddl_add_column(struct db *db, struct arena *arena, struct plan *plan, const struct route *route,
                     struct error *err);
+/* The definition of a stage's last column. */
+bool ddl_stage_row(struct db *db, struct arena *arena, const char **definition, struct error *err);

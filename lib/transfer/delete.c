@@ -6,21 +6,6 @@
 /* How deep a table's references to itself are followed, where leaves must be deleted first. */
 #define DEPTH_LIMIT 100
 
-struct reference {
-    const char *name;
-    struct table_name table;
-    const char *columns, *referred_columns; /* SQL lists */
-    const char *match;                      /* of its table with waybill_doomed */
-    bool cascades;
-    bool to_itself;
-    struct reference *next;
-};
-
-static bool deletes(const struct transfer *transfer)
-{
-    return transfer->payload.mode == MODE_REPLACE || transfer->payload.mode == MODE_MIRROR;
-}
-
 static const char *extend(struct arena *arena, const char *list, const char *between, const char *item)
 {
     return list ? arena_printf(arena, "%s%s%s", list, between, item) : item;
@@ -35,6 +20,9 @@ static void add_column(struct transfer *transfer, struct reference *reference, c
     referred = sql_name(transfer->target, arena, referred ? referred : "");
     reference->columns = extend(arena, reference->columns, ", ", own);
     reference->referred_columns = extend(arena, reference->referred_columns, ", ", referred);
+    reference->referring = extend(
+        arena, reference->referring, " AND ",
+        arena_printf(arena, "waybill_child.%s = %s.%s", own, transfer->part->plan.target_sql, referred));
     reference->match = extend(arena, reference->match, " AND ",
                               arena_printf(arena, "waybill_doomed.%s = %s.%s", referred,
                                            sql_table(transfer->target, arena, &reference->table), own));
@@ -42,11 +30,12 @@ static void add_column(struct transfer *transfer, struct reference *reference, c
 
 bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct error *err)
 {
-    const struct table_name *target = &transfer->plan.target.name;
+    const struct table_name *target = &transfer->part->plan.target.name;
     struct rows rows = {0};
 
     *deletion = (struct deletion){.transfer = transfer};
-    if (deletes(transfer) && !tables_references(transfer->target, &transfer->arena, target, &rows, err))
+    if ((payload_deletes(&transfer->part->payload) || transfer->part_count > 1) &&
+        !tables_references(transfer->target, &transfer->arena, target, &rows, err))
         return false;
     for (size_t i = 0; i < rows.count; i++) {
         struct reference *reference = deletion->references;
@@ -58,12 +47,14 @@ bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct
                 .table = {.schema = rows_text(&rows, i, REFERENCE_SCHEMA),
                           .table = rows_text(&rows, i, REFERENCE_TABLE)},
                 .cascades = rows_integer(&rows, i, REFERENCE_CASCADES),
+                .deferrable = rows_integer(&rows, i, REFERENCE_DEFERRABLE),
                 .next = deletion->references,
             };
-            reference->to_itself = (!target->schema || !strcmp(reference->table.schema, target->schema)) &&
-                                   !strcmp(reference->table.table, target->table);
+            reference->to_itself = table_name_equal(&reference->table, target);
             deletion->references = reference;
-            deletion->after_merge |= reference->to_itself && payload_matches_rows(&transfer->payload);
+            deletion->only_after_merge |=
+                reference->to_itself && payload_matches_rows(&transfer->part->payload);
+            deletion->after_merge = deletion->only_after_merge;
         }
         add_column(transfer, reference, rows_text(&rows, i, REFERENCE_COLUMN),
                    rows_text(&rows, i, REFERENCE_REFERRED_COLUMN));
@@ -75,12 +66,13 @@ bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct
  * delete nothing. */
 static const char *doomed_condition(struct transfer *transfer)
 {
-    const struct plan *plan = &transfer->plan;
+    const struct plan *plan = &transfer->part->plan;
 
-    if (!payload_matches_rows(&transfer->payload))
+    if (!payload_matches_rows(&transfer->part->payload))
         return "1 = 1";
     /* Not every engine lets a DELETE give its table an alias. */
-    return arena_printf(&transfer->arena, "NOT EXISTS (SELECT 1 FROM %s s WHERE %s)", transfer->stage_sql,
+    return arena_printf(&transfer->arena, "NOT EXISTS (SELECT 1 FROM %s s WHERE %s)",
+                        transfer->part->stage_sql,
                         sql_staged_match(transfer->target, &transfer->arena, &plan->key, plan->target_sql));
 }
 
@@ -102,7 +94,7 @@ static bool check_cascade(struct transfer *transfer, const struct reference *ref
     struct arena *arena = &transfer->arena;
     const char *affected =
         arena_printf(arena, "EXISTS (SELECT 1 FROM (SELECT %s FROM %s WHERE %s) waybill_doomed WHERE %s)",
-                     reference->referred_columns, transfer->plan.target_sql, doomed, reference->match);
+                     reference->referred_columns, transfer->part->plan.target_sql, doomed, reference->match);
     bool any;
 
     if (reference->to_itself)
@@ -112,13 +104,13 @@ static bool check_cascade(struct transfer *transfer, const struct reference *ref
     if (!any)
         return true;
     error_put(err, ERROR_TARGET, "deleting from \"%s\" would cascade into rows of \"%s\"",
-              transfer->plan.target.name.table, reference->table.table);
+              transfer->part->plan.target.name.table, reference->table.table);
     return error_hint(err, "Use \"upsert\", or first remove the rows that depend on those to be deleted.");
 }
 
 static bool check_none_hidden(struct transfer *transfer, struct error *err)
 {
-    const struct table_name *target = &transfer->plan.target.name;
+    const struct table_name *target = &transfer->part->plan.target.name;
     const char *sql = transfer->target->dialect->hides_references;
     struct rows cure = {0};
 
@@ -138,17 +130,17 @@ static bool delete_where(struct transfer *transfer, const char *condition, struc
 {
     int64_t deleted;
 
-    if (db_change(
-            transfer->target,
-            arena_printf(&transfer->arena, "DELETE FROM %s WHERE %s", transfer->plan.target_sql, condition),
-            NO_PARAMS, &deleted, err)) {
+    if (db_change(transfer->target,
+                  arena_printf(&transfer->arena, "DELETE FROM %s WHERE %s", transfer->part->plan.target_sql,
+                               condition),
+                  NO_PARAMS, &deleted, err)) {
         tally->deleted += deleted;
         return true;
     }
     if (is_row_error(err))
         error_put_hint(err, "Rows that others refer to cannot be deleted; \"upsert\" deletes none.");
     err->from_server = false;
-    return error_wrap(err, "could not delete from \"%s\"", transfer->plan.target.name.table);
+    return error_wrap(err, "could not delete from \"%s\"", transfer->part->plan.target.name.table);
 }
 
 static bool delete_leaves(const struct deletion *deletion, const char *doomed, struct tally *tally,
@@ -163,7 +155,7 @@ static bool delete_leaves(const struct deletion *deletion, const char *doomed, s
             leaves = arena_printf(
                 &transfer->arena,
                 "%s AND ((%s) IN (SELECT * FROM (SELECT DISTINCT %s FROM %s) referring)) IS NOT TRUE", leaves,
-                each->referred_columns, each->columns, transfer->plan.target_sql);
+                each->referred_columns, each->columns, transfer->part->plan.target_sql);
     for (int depth = 0; leaves != doomed && tally->deleted > before && depth < DEPTH_LIMIT; depth++) {
         before = tally->deleted;
         if (!delete_where(transfer, leaves, tally, err))
@@ -200,22 +192,40 @@ static bool delete_without_cascades(const struct deletion *deletion, const char 
     return deleted;
 }
 
-bool delete_rows(const struct deletion *deletion, bool any_rows, struct tally *tally, struct error *err)
+/* Before the merge, a row that others of the batch still refer to has to stay. */
+static const char *unreferenced(const struct deletion *deletion, const char *doomed)
+{
+    struct transfer *transfer = deletion->transfer;
+
+    for (const struct reference *each = deletion->references; each; each = each->next)
+        if (each->in_batch)
+            doomed = arena_printf(
+                &transfer->arena, "%s AND NOT EXISTS (SELECT 1 FROM %s waybill_child WHERE %s)", doomed,
+                sql_table(transfer->target, &transfer->arena, &each->table), each->referring);
+    return doomed;
+}
+
+bool delete_rows(const struct deletion *deletion, bool merged, bool any_rows, struct tally *tally,
+                 struct error *err)
 {
     struct transfer *transfer = deletion->transfer;
     bool any_doomed;
 
-    if (!deletes(transfer))
+    if (!payload_deletes(&transfer->part->payload) ||
+        (merged ? !deletion->after_merge : deletion->only_after_merge))
         return true;
-    const char *doomed = doomed_condition(transfer);
 
-    if (!has_rows(transfer, transfer->plan.target_sql, doomed, &any_doomed, err))
+    const char *doomed = doomed_condition(transfer);
+    if (!merged && deletion->after_merge)
+        doomed = unreferenced(deletion, doomed);
+
+    if (!has_rows(transfer, transfer->part->plan.target_sql, doomed, &any_doomed, err))
         return false;
     if (!any_doomed)
         return true;
-    if (!any_rows && !transfer->payload.allow_empty) {
+    if (!any_rows && !transfer->part->payload.allow_empty) {
         error_put(err, ERROR_EMPTY, "the source is empty, and %s would delete the rows of \"%s\"",
-                  mode_name(transfer->payload.mode), transfer->plan.target.name.table);
+                  mode_name(transfer->part->payload.mode), transfer->part->plan.target.name.table);
         return error_hint(err, "If that is meant, set \"allow_empty\": true.");
     }
     if (!check_none_hidden(transfer, err))

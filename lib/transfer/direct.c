@@ -8,13 +8,14 @@
 
 bool direct_possible(const struct transfer *transfer)
 {
-    const struct plan *plan = &transfer->plan;
+    const struct plan *plan = &transfer->part->plan;
 
     for (size_t i = 0; i < plan->columns.count; i++)
         if (plan->columns.items[i]->server_rounds)
             return false;
-    return !transfer->fenced && !transfer->detoured && !plan->keyed && !transfer->payload.max_rejects &&
-           !transfer->payload.always_stage;
+    return transfer->part_count == 1 && !plan->payload->apply.count && !transfer->fenced &&
+           !transfer->detoured && !plan->keyed && !transfer->part->payload.max_rejects &&
+           !transfer->part->payload.always_stage;
 }
 
 static bool too_long(struct error *err)
@@ -25,7 +26,7 @@ static bool too_long(struct error *err)
 /* The spool so far is the least that there will be to load. */
 static bool is_overlong(struct transfer *transfer, int64_t elapsed_ms, int64_t bytes_sent)
 {
-    struct spool_totals totals = spool_totals(transfer->spool);
+    struct spool_totals totals = part_totals(transfer);
     double ms_a_byte = (double)elapsed_ms / (double)bytes_sent;
     bool nearly_done = totals.sealed && totals.bytes < 2 * bytes_sent;
 
@@ -42,13 +43,12 @@ static bool load_target(struct transfer *transfer, struct tally *tally, struct e
     struct chunk chunk;
 
     load_init(&load, transfer);
-    if (!transfer->target->dialect->open_loader(transfer->target, transfer->plan.target_sql,
-                                                transfer->plan.target.on_conflict, &transfer->plan.columns,
-                                                &loader, err))
+    if (!transfer->target->dialect->open_loader(transfer->target, transfer->part->plan.target_sql,
+                                                transfer->part->plan.target.on_conflict,
+                                                &transfer->part->plan.columns, &loader, err))
         return false;
     for (int64_t number = 1;; number++) {
-        enum spool_wait next =
-            spool_await(transfer->spool, number, started_ms + DIRECT_LIMIT_MS, &chunk, err);
+        enum spool_wait next = part_await(transfer, number, started_ms + DIRECT_LIMIT_MS, &chunk, err);
 
         if (next == SPOOL_END && loader->finish(loader, err)) {
             tally->inserted = loader->stored < 0 ? tally->inserted : loader->stored;
@@ -69,22 +69,23 @@ static bool load_target(struct transfer *transfer, struct tally *tally, struct e
 
 bool direct_apply(struct transfer *transfer, struct error *err)
 {
-    struct tally tally = {0};
+    struct tally *tally = &transfer->part->tally;
     struct deletion deletion;
     struct chunk first;
     /* No transaction is held open while a slow query has yet to return a row. */
-    enum spool_wait start = spool_await(transfer->spool, 1, SPOOL_NO_DEADLINE, &first, err);
+    enum spool_wait start = part_await(transfer, 1, SPOOL_NO_DEADLINE, &first, err);
 
+    *tally = (struct tally){0};
     if (start == SPOOL_FAILED || !transaction_begin(transfer, err) || !ledger_claim_first(transfer, err) ||
         !apply_open(transfer, err) || !delete_prepare(transfer, &deletion, err) ||
-        !delete_rows(&deletion, start == SPOOL_CHUNK, &tally, err) ||
-        !plan_open_identity(transfer->target, &transfer->plan, err))
+        !delete_rows(&deletion, false, start == SPOOL_CHUNK, tally, err) ||
+        !plan_open_identity(transfer->target, &transfer->part->plan, err))
         return false;
-    bool loaded = load_target(transfer, &tally, err);
+    bool loaded = load_target(transfer, tally, err);
 
-    plan_close_identity(transfer->target, &transfer->plan);
-    if (loaded && plan_check_deferred(transfer->target, &transfer->plan, err))
-        return apply_close(transfer, &tally, err);
+    plan_close_identity(transfer->target, &transfer->part->plan);
+    if (loaded && plan_check_deferred(transfer->target, &transfer->part->plan, err))
+        return apply_close(transfer, err);
     /* From a stage, the row that the server refused can be found; and INSERT works where a bulk load may not.
      */
     if (err->from_server && error_reason(err))

@@ -3,7 +3,9 @@
  * durable claim that is not marked committed keeps every later attempt out.
  */
 #include <inttypes.h>
+#include <strings.h>
 
+#include "base/text.h"
 #include "transfer/transfer.h"
 
 static bool run_step(struct transfer *transfer, const struct step *step, int64_t *rows, struct error *err)
@@ -41,6 +43,29 @@ static bool check_claim(struct transfer *transfer, struct error *err)
     return error_hint(err, "Remove the ROLLBACK; \"expect_rows\" or an error undoes a job.");
 }
 
+static bool begins_with(const struct step *step, const char *words)
+{
+    return strncasecmp(step->sql + strspn(step->sql, " \t\r\n"), words, strlen(words)) == 0;
+}
+
+/* What cannot be rolled back is as good as committed, so the claim has to be durable before it. */
+static bool guard_irreversible(struct transfer *transfer, const struct step *step, struct error *err)
+{
+    const char *sql = transfer->target->dialect->names_irreversible;
+    struct rows tables;
+
+    if (!sql || begins_with(step, "SELECT"))
+        return true;
+
+    char *words = text_lower(arena_printf(&transfer->arena, " %s ", step->sql));
+    for (char *at = words; (at = strpbrk(at, "\t\r\n`\".,;()=*"));)
+        *at = ' ';
+    if (!db_select(transfer->target, &transfer->arena, sql, PARAMS(value_text(words), value_text(words)),
+                   &tables, err))
+        return false;
+    return !tables.count || (transaction_commit(transfer, err) && transaction_begin(transfer, err));
+}
+
 bool execute_steps(struct transfer *transfer, const struct script *script, json_t *counts, struct error *err)
 {
     struct db *db = transfer->target;
@@ -54,19 +79,33 @@ bool execute_steps(struct transfer *transfer, const struct script *script, json_
     transfer->session_lent = true;
     if (db->dialect->lend_session && !db_execute(db, db->dialect->lend_session, NO_PARAMS, err))
         return false;
-    for (size_t i = 0; i < script->count; i++) {
+    for (size_t i = json_array_size(counts); i < script->count; i++) {
         int64_t rows;
 
-        if (!run_step(transfer, &script->steps[i], &rows, err) || !check_claim(transfer, err))
+        if (!guard_irreversible(transfer, &script->steps[i], err) ||
+            !run_step(transfer, &script->steps[i], &rows, err) || !check_claim(transfer, err))
             return script->count > 1 && error_wrap(err, "step %zu", i + 1);
         json_array_append_new(counts, json_integer(rows));
     }
     return !db->dialect->regain_session || db->dialect->regain_session(db, err);
 }
 
-static bool run_and_commit(struct transfer *transfer, struct error *err)
+/* A first step that chooses the isolation level must come before the claim. */
+static bool begin(struct transfer *transfer, json_t *counts, struct error *err)
 {
-    json_auto_t *counts = json_array();
+    const struct step *first = transfer->script.steps;
+    bool early = transfer->target->dialect->sets_isolation_first;
+    int64_t rows;
+
+    if (!begins_with(first, "SET TRANSACTION "))
+        return transaction_begin(transfer, err);
+    json_array_append_new(counts, json_integer(0));
+    return (early || transaction_begin(transfer, err)) && run_step(transfer, first, &rows, err) &&
+           (!early || transaction_begin(transfer, err));
+}
+
+static bool run_and_commit(struct transfer *transfer, json_t *counts, struct error *err)
+{
     int64_t rows = 0;
 
     if (!execute_steps(transfer, &transfer->script, counts, err))
@@ -80,16 +119,18 @@ static bool run_and_commit(struct transfer *transfer, struct error *err)
 
 bool execute_script(struct transfer *transfer, struct error *err)
 {
+    json_auto_t *counts = json_array();
+
     if (transfer->detoured && !transfer->fenced && !ledger_settle(transfer, err))
         return false;
     if (transfer->committed)
         return true;
     transfer_enter(transfer, "apply");
-    if (!transaction_begin(transfer, err) ||
+    if (!begin(transfer, counts, err) ||
         !(transfer->fenced ? ledger_claim : ledger_claim_first)(transfer, err) ||
         (transfer->runs_bare && !transaction_commit(transfer, err)))
         return false;
-    if (run_and_commit(transfer, err))
+    if (run_and_commit(transfer, counts, err))
         return true;
 
     /* Such as VACUUM, or a procedure that commits: it runs with the claim already durable. */
@@ -97,7 +138,9 @@ bool execute_script(struct transfer *transfer, struct error *err)
         transfer->runs_bare = true;
         err->code = ERROR_DETOUR;
     } else if (err->code == ERROR_OWN_TRANSACTION) {
-        error_put_hint(err, "Give this statement a job of its own.");
+        error_put_hint(
+            err,
+            "Give this statement a job of its own; or if it is SET TRANSACTION, make it the first step.");
     }
     return false;
 }
@@ -114,6 +157,8 @@ void execute_aftermath(struct transfer *transfer, struct error *err)
         link_cut(db->link);
         return;
     }
+    if (!transfer->committed && db->dialect->rollback_failed && db->dialect->rollback_failed(db))
+        transfer->claim_undone = true;
     if (link_broken(db->link) || !db->dialect->reset_session || !db->dialect->reset_session(db, &settling))
         session_close(transfer);
     if (transfer->committed ||

@@ -15,6 +15,7 @@
 #include "base/text.h"
 #include "dialect/sql.h"
 #include "dialect/tables.h"
+#include "transfer/result.h"
 #include "transfer/transfer.h"
 
 #define LEDGER_FORMAT 1
@@ -33,8 +34,9 @@ bool ledger_failed(struct error *err)
         err->code = ERROR_NO_LEDGER;
     else if (err->code == ERROR_FORBIDDEN)
         error_put_hint(
-            err, "Grant this login SELECT, INSERT, UPDATE and DELETE on waybill_ledger, waybill_chunk and "
-                 "waybill_turn.");
+            err,
+            "Grant this login SELECT, INSERT, UPDATE and DELETE on waybill_ledger, waybill_chunk, waybill_cursor and "
+            "waybill_turn.");
     else if (is_row_error(err))
         err->code = ERROR_STAGE;
     return error_wrap(err, "ledger");
@@ -59,6 +61,14 @@ static const struct own_column own_columns[] = {
     {"waybill_turn", "table_hash", TYPE_TEXT, 32, NEEDED},
     {"waybill_turn", "started_us", TYPE_INTEGER, 64, NEEDED},
     {"waybill_turn", "writes", TYPE_INTEGER, 64, NEEDED ", PRIMARY KEY (table_hash)"},
+    {"waybill_cursor", "cursor_id", TYPE_TEXT, 32, NEEDED},
+    {"waybill_cursor", "target_table", TYPE_TEXT, 255, NEEDED},
+    {"waybill_cursor", "source_rows", TYPE_TEXT, 0, NEEDED},
+    {"waybill_cursor", "cursor_column", TYPE_TEXT, 255, NEEDED},
+    {"waybill_cursor", "bound", TYPE_TEXT, 255, " NULL"},
+    {"waybill_cursor", "batch_id", TYPE_TEXT, 36, NEEDED},
+    {"waybill_cursor", "state", TYPE_TEXT, 0, NEEDED},
+    {"waybill_cursor", "updated_at", TYPE_INSTANT, 0, NEEDED ", PRIMARY KEY (cursor_id)"},
     {"waybill_ledger", "batch_id", TYPE_TEXT, 36, NEEDED},
     {"waybill_ledger", "format_version", TYPE_INTEGER, 32, NEEDED},
     {"waybill_ledger", "state", TYPE_TEXT, 16, NEEDED},
@@ -309,7 +319,8 @@ bool ledger_take_turn(struct transfer *transfer, struct error *err)
     static const char advance[] =
         "UPDATE waybill_turn SET started_us = ?, writes = writes + 1 WHERE table_hash = ? AND started_us <= ?";
     struct db *db = transfer->target;
-    XXH128_hash_t hash = XXH3_128bits(transfer->plan.target_sql, strlen(transfer->plan.target_sql));
+    XXH128_hash_t hash =
+        XXH3_128bits(transfer->part->plan.target_sql, strlen(transfer->part->plan.target_sql));
     struct value table =
         value_text(arena_printf(&transfer->arena, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64));
     struct value started = value_integer(spool_header(transfer->spool)->started_us);
@@ -331,7 +342,7 @@ bool ledger_take_turn(struct transfer *transfer, struct error *err)
         return ledger_failed(err);
     return error_set(err, ERROR_STALE,
                      "a newer batch reached \"%s\" first, so this one will be extracted again",
-                     transfer->plan.target.name.table);
+                     transfer->part->plan.target.name.table);
 }
 
 bool ledger_locate(struct transfer *transfer, struct error *err)
@@ -368,30 +379,29 @@ bool ledger_holds_claim(struct transfer *transfer, bool *held, struct error *err
         *held = rows.count;
         return true;
     }
-    /* Locking other tables puts the ledger out of reach for a while, and has committed the claim. */
+    /* Locking other tables, or taking another role and committing, puts the ledger out of reach for a while.
+     */
     *held = true;
-    return err->code == ERROR_STATEMENT || ledger_failed(err);
+    return err->code == ERROR_STATEMENT || err->code == ERROR_FORBIDDEN || ledger_failed(err);
 }
 
 static bool mark_committed(struct transfer *transfer, const struct receipt *receipt, struct error *err)
 {
     struct db *db = transfer->target;
-    char *result = json_dumps(receipt->result, JSON_COMPACT);
     int64_t affected;
 
-    transfer->result = arena_text(&transfer->arena, result);
-    free(result);
+    transfer->result = result_text(receipt->result, &transfer->arena);
     if (!db_change(
             db,
-            arena_printf(&transfer->arena,
-                         "UPDATE %s" TOUCH
-                         ", state = 'committed', job_id = ?, target_table = ?, generation = ?,"
-                         " row_count = ?, digest = ?, result = ? WHERE batch_id = ? AND state = 'claimed'",
-                         ledger_name(db)),
+            arena_printf(
+                &transfer->arena,
+                "UPDATE %s" TOUCH ", state = 'committed', job_id = ?, target_table = ?, generation = ?,"
+                " row_count = ?, digest = ?, cursor_bound = ?, result = ? WHERE batch_id = ? AND state = 'claimed'",
+                ledger_name(db)),
             PARAMS(value_integer(transfer->job->id), value_text(receipt->table),
                    value_integer(receipt->generation), value_integer(receipt->rows),
-                   value_text(receipt->digest), value_text(transfer->result),
-                   value_text(transfer->job->batch_id)),
+                   value_text(receipt->digest), value_text(receipt->cursor_bound),
+                   value_text(transfer->result), value_text(transfer->job->batch_id)),
             &affected, err))
         return ledger_failed(err);
     return affected == 1 ||
@@ -412,6 +422,8 @@ bool ledger_commit(struct transfer *transfer, const struct receipt *receipt, str
     transfer->fenced = false;
     transfer->committed = transaction_commit(transfer, err);
     err->from_server = false;
+    if (!transfer->committed && err->code == ERROR_CONSTRAINT && !*err->hint)
+        error_put_hint(err, "A deferred constraint refused the rows. Correct them, then retry the job.");
     return transfer->committed || error_wrap(err, "COMMIT failed");
 }
 
@@ -424,7 +436,7 @@ bool ledger_prune(struct transfer *transfer, const json_t *batch_ids, struct err
 
     buffer_add_text(
         &sql,
-        "DELETE FROM waybill_ledger WHERE state <> 'claimed' AND cursor_bound IS NULL AND batch_id IN (");
+        "DELETE FROM waybill_ledger WHERE state <> 'claimed' AND batch_id NOT IN (SELECT batch_id FROM waybill_cursor) AND batch_id IN (");
     for (size_t i = 0; i < count; i++) {
         ids[i] = value_text(json_string_value(json_array_get(batch_ids, i)));
         buffer_add_text(&sql, i + 1 < count ? "?, " : "?)");

@@ -8,8 +8,8 @@
 void load_init(struct load *load, struct transfer *transfer)
 {
     *load = (struct load){.transfer = transfer};
-    row_space_init(&load->source, transfer->plan.source->width);
-    row_space_init(&load->fitted, transfer->plan.columns.count + 1);
+    row_space_init(&load->source, transfer->part->plan.source->width);
+    row_space_init(&load->fitted, transfer->part->plan.columns.count + 1);
 }
 
 void load_free(struct load *load)
@@ -40,7 +40,7 @@ static bool next_row(struct load *load, struct row_reader *reader, struct error 
 bool load_placeholder(struct load *load, struct loader *loader, int64_t number,
                       const struct column_list *kept, struct error *err)
 {
-    const struct plan *plan = &load->transfer->plan;
+    const struct plan *plan = &load->transfer->part->plan;
     struct error unfit;
 
     for (size_t i = 0; i < plan->columns.count; i++)
@@ -53,7 +53,7 @@ bool load_placeholder(struct load *load, struct loader *loader, int64_t number,
 
 static bool send_row(struct load *load, struct loader *loader, int64_t number, struct error *err)
 {
-    const struct plan *plan = &load->transfer->plan;
+    const struct plan *plan = &load->transfer->part->plan;
 
     if (!plan_fit_row(plan, number, load->source.values, &load->fitted, err))
         return reject_row(load->transfer, number, load->source.values, err) &&
@@ -82,7 +82,7 @@ bool load_seek(struct load *load, int64_t number, struct error *err)
     struct chunk chunk = load->chunk;
 
     for (int64_t next = 1; !holds_row(&chunk, number); next++)
-        if (spool_await(load->transfer->spool, next, SPOOL_NO_DEADLINE, &chunk, err) != SPOOL_CHUNK)
+        if (part_await(load->transfer, next, SPOOL_NO_DEADLINE, &chunk, err) != SPOOL_CHUNK)
             return error_set(err, ERROR_STAGE, "the stage has a row %" PRId64 ", which the batch lacks",
                              number);
     if (chunk.number != load->chunk.number && !load_read(load, &chunk, err))

@@ -22,8 +22,8 @@ struct merge {
  * stage's. */
 bool merge_indexes_stage(const struct transfer *transfer)
 {
-    return transfer->target->dialect->index_stage && payload_matches_rows(&transfer->payload) &&
-           (transfer->payload.mode != MODE_UPSERT || transfer->payload.key.count);
+    return transfer->target->dialect->index_stage && payload_matches_rows(&transfer->part->payload) &&
+           (payload_deletes(&transfer->part->payload) || transfer->part->payload.key.count);
 }
 
 /* Some of a key is set too: text may have matched in another case, and a timestamp may otherwise set itself.
@@ -73,7 +73,7 @@ static void add_insert(struct transfer *transfer, struct buffer *sql, const stru
 {
     AUTO(arena_free) struct arena arena = {0};
     struct db *db = transfer->target;
-    const struct column_list *columns = &transfer->plan.columns;
+    const struct column_list *columns = &transfer->part->plan.columns;
 
     buffer_printf(sql, "INSERT%s INTO %s (%s)%s SELECT %s FROM %s s WHERE %s", update->on_conflict,
                   update->target, sql_each(db, &arena, columns, "@", ", "), db->dialect->insert_option,
@@ -82,7 +82,7 @@ static void add_insert(struct transfer *transfer, struct buffer *sql, const stru
         buffer_printf(
             sql, " AND s." STAGE_ROW " NOT IN (SELECT s." STAGE_ROW " FROM %s s JOIN %s t ON %s WHERE %s)",
             update->stage, update->target, update->match, update->range);
-    else if (payload_matches_rows(&transfer->payload))
+    else if (payload_matches_rows(&transfer->part->payload))
         buffer_printf(sql, " AND NOT EXISTS (SELECT 1 FROM %s t WHERE %s)", update->target, update->match);
 }
 
@@ -92,29 +92,30 @@ static bool merge_rows(void *context, int64_t first, int64_t last, struct error 
     AUTO(buffer_free) struct buffer sql = {0};
     struct merge *merge = context;
     struct db *db = merge->transfer->target;
-    const struct plan *plan = &merge->transfer->plan;
+    const struct plan *plan = &merge->transfer->part->plan;
     const struct update update = {
         .target = plan->target_sql,
-        .stage = merge->transfer->stage_sql,
+        .stage = merge->transfer->part->stage_sql,
         .on_conflict = plan->target.on_conflict ? plan->target.on_conflict : "",
         .match = sql_staged_match(db, &arena, &plan->key, "t"),
         .range = arena_printf(&arena, "s." STAGE_ROW " BETWEEN %" PRId64 " AND %" PRId64, first, last),
         .columns = updated_columns(plan, &arena),
     };
-    bool matching = payload_matches_rows(&merge->transfer->payload);
+    bool updating = payload_matches_rows(plan->payload) && plan->payload->mode != MODE_APPEND;
     int64_t updated = 0;
     int64_t inserted;
 
-    if (matching && !check_fixed_columns(db, plan, &update, err))
+    if (updating && !check_fixed_columns(db, plan, &update, err))
         return false;
-    if (matching && update.columns.count) {
+    if (updating && update.columns.count) {
         db->dialect->add_update(db, &sql, &update);
         if (!db_change(db, buffer_text(&sql), NO_PARAMS, &updated, err))
             return false;
     }
     sql.size = 0;
     add_insert(merge->transfer, &sql, &update);
-    if (!db_change(db, buffer_text(&sql), NO_PARAMS, &inserted, err) || !plan_check_deferred(db, plan, err))
+    if (!db_change(db, buffer_text(&sql), NO_PARAMS, &inserted, err) ||
+        (!merge->transfer->deferring && !plan_check_deferred(db, plan, err)))
         return false;
     merge->tally->updated += updated;
     merge->tally->inserted += inserted;
@@ -130,13 +131,14 @@ static bool explain_refusal(struct merge *merge, int64_t row, struct error *err)
 
     if (!load_seek(&merge->load, row, err))
         return false;
-    const char *columns = db->dialect->constraint_columns
-                              ? db->dialect->constraint_columns(db, &arena, &transfer->plan.target, &refusal)
-                              : NULL;
+    const char *columns =
+        db->dialect->constraint_columns
+            ? db->dialect->constraint_columns(db, &arena, &transfer->part->plan.target, &refusal)
+            : NULL;
 
     *err = refusal;
     error_put_context(err, "%s%s%s%s", columns ? "columns " : "", columns ? columns : "", columns ? ", " : "",
-                      plan_name_row(&transfer->plan, row, merge->load.source.values, &arena));
+                      plan_name_row(&transfer->part->plan, row, merge->load.source.values, &arena));
     if (!*err->hint)
         error_put_hint(
             err, "Correct the row or the target, then retry the job; \"max_rejects\" sets such rows aside.");
@@ -159,14 +161,14 @@ static bool suspect_row(void *context, int64_t row, struct error *err)
         merge->culprit = row;
     buffer_add(&merge->suspects, &row, sizeof(row));
     if ((int64_t)(merge->suspects.size / sizeof(row)) <=
-        merge->transfer->payload.max_rejects + SPARE_SUSPECTS)
+        merge->transfer->part->payload.max_rejects + SPARE_SUSPECTS)
         return true;
 
     *err = *merge->failure;
     if (merge->culprit && !explain_refusal(merge, merge->culprit, err))
         return false;
     err->from_server = false;
-    return merge->transfer->payload.max_rejects
+    return merge->transfer->part->payload.max_rejects
                ? error_wrap(err, "more rows are bad than \"max_rejects\" allows")
                : false;
 }
@@ -195,10 +197,11 @@ static bool merge_carefully(struct merge *merge, int64_t rows, struct error *err
     bool descending = false;
     size_t before;
 
-    if (transfer->plan.dialect->index_stage_rows &&
-        !db_execute(transfer->target,
-                    transfer->plan.dialect->index_stage_rows(&transfer->arena, transfer->stage_sql),
-                    NO_PARAMS, err))
+    if (transfer->part->plan.dialect->index_stage_rows &&
+        !db_execute(
+            transfer->target,
+            transfer->part->plan.dialect->index_stage_rows(&transfer->arena, transfer->part->stage_sql),
+            NO_PARAMS, err))
         return false;
     if (!sift(transfer->target, &(struct sieve){merge_rows, suspect_row, merge}, 1, rows, err))
         return false;
@@ -215,14 +218,14 @@ bool merge_stage(struct transfer *transfer, const struct error *failure, struct 
                  struct error *err)
 {
     struct merge merge = {.transfer = transfer, .tally = tally, .failure = failure};
-    int64_t rows = spool_totals(transfer->spool).rows;
+    int64_t rows = part_totals(transfer).rows;
 
-    if (!plan_open_identity(transfer->target, &transfer->plan, err))
+    if (!plan_open_identity(transfer->target, &transfer->part->plan, err))
         return false;
     load_init(&merge.load, transfer);
     bool merged = failure ? merge_carefully(&merge, rows, err) : merge_rows(&merge, 1, rows, err);
 
-    plan_close_identity(transfer->target, &transfer->plan);
+    plan_close_identity(transfer->target, &transfer->part->plan);
     load_free(&merge.load);
     buffer_free(&merge.suspects);
     return merged;

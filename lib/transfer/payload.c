@@ -6,27 +6,48 @@
 
 #define REJECTS_LIMIT 100000
 
+/* An entry in `tables` may have its own of each from "mode" on. */
 static const struct key payload_keys[] = {
-    {"source", SHAPE_OBJECT, true},        {"target", SHAPE_OBJECT, true},
-    {"mode", SHAPE_TEXT, false},           {"key", SHAPE_LIST | SHAPE_TEXT, false},
-    {"rename", SHAPE_OBJECT, false},       {"convert", SHAPE_OBJECT, false},
-    {"new_columns", SHAPE_TEXT, false},    {"allow_empty", SHAPE_FLAG, false},
-    {"max_rejects", SHAPE_INTEGER, false}, {"route", SHAPE_TEXT, false},
-    {"cursor", SHAPE_UNSUPPORTED, false},  {"lookback", SHAPE_UNSUPPORTED, false},
-    {"apply", SHAPE_UNSUPPORTED, false},   {0},
+    {"source", SHAPE_OBJECT, true},
+    {"target", SHAPE_OBJECT, true},
+    {"route", SHAPE_TEXT, false},
+    {"apply", SHAPE_LIST | SHAPE_TEXT | SHAPE_OBJECT, false},
+    {"mode", SHAPE_TEXT, false},
+    {"key", SHAPE_LIST | SHAPE_TEXT, false},
+    {"rename", SHAPE_OBJECT, false},
+    {"convert", SHAPE_OBJECT, false},
+    {"new_columns", SHAPE_TEXT, false},
+    {"allow_empty", SHAPE_FLAG, false},
+    {"max_rejects", SHAPE_INTEGER, false},
+    {"cursor", SHAPE_TEXT, false},
+    {"lookback", SHAPE_TEXT | SHAPE_INTEGER, false},
+    {0},
+};
+#define FIRST_SHARED_KEY 4
+
+static const struct key entry_keys[] = {
+    {"table", SHAPE_TEXT, true},
+    {"columns", SHAPE_LIST, false},
+    {"where", SHAPE_TEXT, false},
+    {"target", SHAPE_TEXT, false},
 };
 
 static const struct key source_keys[] = {
-    {"connection", SHAPE_TEXT, true},     {"table", SHAPE_TEXT, false},
-    {"columns", SHAPE_LIST, false},       {"where", SHAPE_TEXT, false},
-    {"query", SHAPE_TEXT, false},         {"params", SHAPE_LIST, false},
-    {"tables", SHAPE_UNSUPPORTED, false}, {0},
+    {"connection", SHAPE_TEXT, true},
+    {"table", SHAPE_TEXT, false},
+    {"columns", SHAPE_LIST, false},
+    {"where", SHAPE_TEXT, false},
+    {"query", SHAPE_TEXT, false},
+    {"params", SHAPE_LIST, false},
+    {"tables", SHAPE_LIST | SHAPE_TEXT, false},
+    {0},
 };
 
 static const struct key target_keys[] = {
     {"connection", SHAPE_TEXT, true},
     {"table", SHAPE_TEXT, false},
     {"schema", SHAPE_TEXT, false},
+    {"where", SHAPE_TEXT, false},
     {0},
 };
 
@@ -37,9 +58,14 @@ const char *mode_name(enum mode mode)
     return mode_names[mode];
 }
 
+bool payload_deletes(const struct payload *payload)
+{
+    return payload->mode == MODE_REPLACE || payload->mode == MODE_MIRROR;
+}
+
 bool payload_matches_rows(const struct payload *payload)
 {
-    return payload->mode == MODE_UPSERT || payload->mode == MODE_MIRROR ||
+    return payload->cursor || payload->mode == MODE_UPSERT || payload->mode == MODE_MIRROR ||
            (payload->mode == MODE_REPLACE && payload->max_rejects);
 }
 
@@ -88,7 +114,7 @@ static bool parse_source(json_t *json, struct arena *arena, struct payload *payl
     payload->source.query = without_final_semicolon(member_text(json, "query"), arena);
     if (!table == !payload->source.query)
         return bad(err, "Give exactly one of them.", "\"source\" has %s",
-                   table ? "both \"table\" and \"query\"" : "neither \"table\" nor \"query\"");
+                   table ? "both \"table\" and \"query\"" : "none of \"table\", \"tables\" and \"query\"");
     if (table && json_object_get(json, "params"))
         return bad(err, "Use \"query\" for SQL with parameters.",
                    "\"source.params\" does not go with \"table\"");
@@ -114,7 +140,11 @@ static bool parse_target(json_t *json, struct arena *arena, struct payload *payl
     name->quoted = payload->source.table.quoted;
     if (table && !table_name_parse(table, arena, name, err))
         return false;
-    if (!name->table)
+    payload->target.where = without_final_semicolon(member_text(json, "where"), arena);
+    if (payload->target.where && !payload->compares)
+        return bad(err, "Remove it; \"source.where\" chooses the rows.",
+                   "\"target.where\" is only for compare jobs");
+    if (!name->table && !payload->apply.count)
         return bad(err, "Name the table that its rows should go to.", "a query needs \"target.table\"");
     if (schema && name->schema)
         return bad(err, "Remove one of them.", "both \"target.schema\" and \"target.table\" name a schema");
@@ -183,14 +213,151 @@ static bool parse_settings(const json_t *json, struct payload *payload, struct e
     return true;
 }
 
-bool payload_parse(const char *text, struct arena *arena, struct payload *payload, struct error *err)
+static bool parse_cursor(const json_t *json, struct arena *arena, struct payload *payload, struct error *err)
+{
+    const json_t *lookback = json_object_get(json, "lookback");
+    double amount = json_number_value(lookback);
+
+    payload->cursor = arena_text(arena, member_text(json, "cursor"));
+    if (lookback && !payload->cursor)
+        return bad(err, "Add one, or remove \"lookback\".", "\"lookback\" needs a \"cursor\"");
+    if ((json_is_string(lookback) && !duration_parse(json_string_value(lookback), &amount)) ||
+        !(amount >= 0 && amount < 1e14))
+        return bad(err, "Give a time such as \"15m\", or for a numeric cursor a whole number.",
+                   "\"lookback\" is not a distance");
+    payload->lookback = (struct lookback){lookback, json_is_string(lookback), (int64_t)amount};
+    if (payload->cursor && payload->apply.count)
+        return bad(err, "Choose the rows with \"where\" instead.",
+                   "\"cursor\" may read a row twice, so it does not go with \"apply\"");
+    if (payload->cursor && payload_deletes(payload))
+        return bad(err, "Use \"upsert\", or remove \"cursor\".",
+                   "%s needs every row, so it does not go with \"cursor\"", mode_name(payload->mode));
+    return true;
+}
+
+static bool parse_apply(const json_t *json, struct arena *arena, struct payload *payload, struct error *err)
+{
+    const json_t *apply = json_object_get(json, "apply");
+
+    if (apply && payload->compares)
+        return bad(err, "Remove it.", "a compare job writes nothing, so it takes no \"apply\"");
+    if (apply && json_object_get(json, "mode"))
+        return bad(err, "Remove one of them.", "\"apply\" takes the place of \"mode\"");
+    return !apply || script_parse_steps(apply, "apply", arena, &payload->apply, err);
+}
+
+/* A comparison takes a transfer's payload as it is, and passes over what only says how to write. */
+static bool parse_table(json_t *json, struct arena *arena, struct payload *payload, struct error *err)
+{
+    if (!parse_apply(json, arena, payload, err) ||
+        !parse_source(json_object_get(json, "source"), arena, payload, err) ||
+        !parse_target(json_object_get(json, "target"), arena, payload, err) ||
+        !parse_names(json_object_get(json, "key"), "key", arena, &payload->key, err) ||
+        !parse_options(json, arena, payload, err) || !parse_settings(json, payload, err))
+        return false;
+    if (payload->compares)
+        payload->mode = MODE_APPEND;
+    return payload->compares || parse_cursor(json, arena, payload, err);
+}
+
+static bool check_entry(json_t *entry, const char *place, struct arena *arena, struct error *err)
+{
+    struct key keys[COUNT(entry_keys) + COUNT(payload_keys) - FIRST_SHARED_KEY];
+
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        keys[i] =
+            i < COUNT(entry_keys) ? entry_keys[i] : payload_keys[i - COUNT(entry_keys) + FIRST_SHARED_KEY];
+        keys[i].shapes |= i ? SHAPE_NULL : 0;
+    }
+    return check_shape(entry, SHAPE_OBJECT, "", place, err) &&
+           check_keys(entry, keys, arena_printf(arena, "%s.", place), err);
+}
+
+/* The payload that the entry would be by itself. */
+static json_t *merge_entry(const json_t *whole, json_t *entry)
+{
+    json_t *json = json_copy((json_t *)whole);
+    json_t *source = json_copy(json_object_get(whole, "source"));
+    json_t *target = json_copy(json_object_get(whole, "target"));
+    const char *mode = member_text(entry, "mode");
+    const char *name;
+    json_t *value;
+
+    json_object_set_new(json, "source", source);
+    json_object_set_new(json, "target", target);
+    json_object_del(source, "tables");
+    if (json_is_null(json_object_get(entry, "cursor")) ||
+        (mode && (!strcmp(mode, "replace") || !strcmp(mode, "mirror")))) {
+        json_object_del(json, "cursor");
+        json_object_del(json, "lookback");
+    }
+    json_object_foreach (entry, name, value) {
+        bool of_target = strcmp(name, "target") == 0;
+        json_t *holder = of_target ? target : strstr(" table columns where ", name) ? source : json;
+
+        if (json_is_null(value))
+            json_object_del(holder, of_target ? "table" : name);
+        else
+            json_object_set(holder, of_target ? "table" : name, value);
+    }
+    return json;
+}
+
+static bool parse_entry(const json_t *whole, json_t *given, struct arena *arena, struct payload *payload,
+                        struct error *err)
+{
+    const char *place = arena_printf(arena, "source.tables[%zu]", payload->entry);
+    json_auto_t *entry = json_is_string(given) ? json_pack("{s:O}", "table", given) : json_incref(given);
+
+    if (!check_entry(entry, place, arena, err))
+        return false;
+
+    json_auto_t *json = merge_entry(whole, entry);
+    const struct table_name *name = &payload->source.table;
+    if (!parse_table(json, arena, payload, err))
+        return error_wrap(err, "%s", place);
+    payload->is_ordinary = payload->is_pattern = !name->quoted && strchr(name->table, '*');
+    payload->cursor_is_inherited = !json_object_get(entry, "cursor");
+    if (name->schema && strchr(name->schema, '*'))
+        return bad(err, "Give each schema a pattern of its own.", "%s: a schema cannot be a pattern", place);
+    if (payload->is_pattern && member_text(entry, "target"))
+        return bad(err, "Remove it.", "%s: a pattern cannot have one \"target\"", place);
+    return true;
+}
+
+static bool parse_entries(json_t *json, struct arena *arena, struct payload *payload, struct error *err)
+{
+    json_t *source = json_object_get(json, "source");
+    json_t *tables = json_object_get(source, "tables");
+
+    if (!check_keys(source, source_keys, "source.", err))
+        return false;
+    if (json_object_get(source, "table") || json_object_get(source, "query") ||
+        json_object_get(json, "apply") || json_object_get(json_object_get(json, "target"), "table"))
+        return bad(
+            err, "Remove that; an entry of the list can have its own \"target\".",
+            "\"source.tables\" does not go with \"source.table\", \"source.query\", \"target.table\" or \"apply\"");
+    if (!(payload->entry_count = json_is_array(tables) ? json_array_size(tables) : 1))
+        return bad(err, "Name a table, or give a pattern such as \"*\".", "\"source.tables\" is empty");
+    payload->entries = ARENA_NEW(arena, struct payload, payload->entry_count);
+    for (size_t i = 0; i < payload->entry_count; i++) {
+        payload->entries[i] = (struct payload){.compares = payload->compares, .is_member = true, .entry = i};
+        if (!parse_entry(json, json_is_array(tables) ? json_array_get(tables, i) : tables, arena,
+                         &payload->entries[i], err))
+            return false;
+    }
+    payload->source.connection = payload->entries->source.connection;
+    payload->target.connection = payload->entries->target.connection;
+    return true;
+}
+
+bool payload_parse(const char *text, bool compares, struct arena *arena, struct payload *payload,
+                   struct error *err)
 {
     json_auto_t *json = NULL;
 
-    *payload = (struct payload){.text = text};
+    *payload = (struct payload){.compares = compares};
     return payload_load(text, &json, err) && check_keys(json, payload_keys, "", err) &&
-           parse_source(json_object_get(json, "source"), arena, payload, err) &&
-           parse_target(json_object_get(json, "target"), arena, payload, err) &&
-           parse_names(json_object_get(json, "key"), "key", arena, &payload->key, err) &&
-           parse_options(json, arena, payload, err) && parse_settings(json, payload, err);
+           (json_object_get(json_object_get(json, "source"), "tables") ? parse_entries : parse_table)(
+               json, arena, payload, err);
 }

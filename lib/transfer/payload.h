@@ -1,7 +1,7 @@
 /* A transfer's payload, checked and taken apart. Every failure here is ERROR_PAYLOAD. */
 #pragma once
 
-#include "db/db.h"
+#include "transfer/script.h"
 
 #define PAYLOAD_SIZE_LIMIT MIB
 
@@ -25,15 +25,14 @@ struct column_option {
     unsigned conversions;
 };
 
-/* A statement's parameters, with true and false as 1 and 0, and as words. */
-struct given_params {
-    struct params plain, spelt;
+struct lookback {
+    bool given;
+    bool is_time;
+    int64_t amount; /* in milliseconds, if it is a time */
 };
 
-struct params params_for(const struct given_params *params, const struct db *db);
-
 struct payload {
-    const char *text;
+
     struct {
         const char *connection;
         struct table_name table;
@@ -45,7 +44,23 @@ struct payload {
     struct {
         const char *connection;
         struct table_name table;
+        const char *where; /* in a comparison */
     } target;
+    bool compares;
+    const char *cursor;
+    struct lookback lookback;
+    struct script apply;
+
+    /* With `tables`, each entry is a payload of its own. */
+    struct payload *entries;
+    size_t entry_count;
+    /* In an entry, and in each table that it stands for. */
+    bool is_member;
+    size_t entry;
+    bool is_pattern;
+    bool is_ordinary; /* a table, not a view */
+    bool cursor_is_inherited;
+
     enum mode mode;
     struct name_list key;
     struct column_option *options;
@@ -57,9 +72,11 @@ struct payload {
 };
 
 bool payload_check_size(size_t size, struct error *err);
-bool payload_parse(const char *text, struct arena *arena, struct payload *payload, struct error *err);
+bool payload_parse(const char *text, bool compares, struct arena *arena, struct payload *payload,
+                   struct error *err);
 /* Whether rows are matched by a key. Replacing with rows set aside must know which old rows to keep. */
 bool payload_matches_rows(const struct payload *payload);
+bool payload_deletes(const struct payload *payload);
 const char *mode_name(enum mode mode);
 /* Reads "table" or "schema.table", where either part may be in double quotes, backticks or brackets. */
 bool table_name_parse(const char *text, struct arena *arena, struct table_name *name, struct error *err);

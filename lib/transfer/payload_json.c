@@ -15,6 +15,7 @@ static unsigned shape_of(const json_t *json)
            : json_is_object(json)  ? SHAPE_OBJECT
            : json_is_boolean(json) ? SHAPE_FLAG
            : json_is_integer(json) ? SHAPE_INTEGER
+           : json_is_null(json)    ? SHAPE_NULL
                                    : 0;
 }
 
@@ -30,8 +31,7 @@ static const char *shape_words(unsigned shapes)
 
 bool check_shape(const json_t *json, unsigned shapes, const char *path, const char *name, struct error *err)
 {
-    if (shapes & SHAPE_UNSUPPORTED)
-        return bad(err, "Remove it.", "\"%s%s\" is not supported by this version of Waybill", path, name);
+
     if (!(shape_of(json) & shapes)) {
         error_put(err, ERROR_PAYLOAD, "\"%s%.100s\" must be %s, but is %s", path, name, shape_words(shapes),
                   shape_words(shape_of(json)));

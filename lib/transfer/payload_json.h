@@ -11,7 +11,7 @@ enum shape {
     SHAPE_OBJECT = 1 << 2,
     SHAPE_FLAG = 1 << 3,
     SHAPE_INTEGER = 1 << 4,
-    SHAPE_UNSUPPORTED = 1 << 5,
+    SHAPE_NULL = 1 << 5,
 };
 
 struct key {

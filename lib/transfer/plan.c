@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "batch/convert.h"
-#include "dialect/proof.h"
+
 #include "dialect/sql.h"
 #include "transfer/ddl.h"
 #include "transfer/source.h"
@@ -79,7 +79,10 @@ static bool given_key(const struct plan *plan, bool in_target, struct arena *are
 static bool lacks_key(const struct plan *plan, const char *why, struct error *err)
 {
     error_put(err, ERROR_PAYLOAD, "%s%s needs a key, but %s", mode_name(plan->payload->mode),
-              plan->payload->mode == MODE_REPLACE ? " with \"max_rejects\"" : "", why);
+              plan->payload->cursor                 ? " with a \"cursor\""
+              : plan->payload->mode == MODE_REPLACE ? " with \"max_rejects\""
+                                                    : "",
+              why);
     return error_hint(err, "List the columns that identify a row in \"key\".");
 }
 
@@ -101,7 +104,7 @@ static bool route_missing(struct db *db, struct arena *arena, struct plan *plan,
 {
     struct nearest nearest = {.wanted = route->name};
 
-    if (plan->payload->new_columns == NEW_COLUMNS_ADD)
+    if (plan->payload->new_columns == NEW_COLUMNS_ADD && !plan->payload->compares)
         return ddl_add_column(db, arena, plan, route, err);
     route->left_out = "the target has no such column";
     if (plan->payload->new_columns == NEW_COLUMNS_IGNORE)
@@ -133,7 +136,7 @@ static bool route_columns(struct db *db, struct arena *arena, struct plan *plan,
         if (!column) {
             if (!route_missing(db, arena, plan, route, err))
                 return false;
-        } else if (column->generated) {
+        } else if (column->generated && !plan->payload->compares) {
             route->left_out = "the target computes it";
         } else if (!column_check_usable(column, err)) {
             return error_wrap(err, "target");
@@ -211,18 +214,11 @@ static uint64_t shape_of(const struct table *table)
 
 static bool check_target(const struct plan *plan, struct error *err)
 {
-    if (plan->target.unfit) {
+    if (plan->target.unfit && !plan->payload->compares) {
         error_put(err, ERROR_TARGET, "target \"%s\" %s", plan->target.name.table, plan->target.unfit);
         return error_hint(err, "Load an ordinary, transactional table.");
     }
     return true;
-}
-
-static bool is_reserved(const char *table)
-{
-    return !strcasecmp(table, "waybill_ledger") || !strcasecmp(table, "waybill_chunk") ||
-           !strcasecmp(table, "waybill_turn") || !strcasecmp(table, PROOF_TABLE) ||
-           !strncasecmp(table, "waybill_stage_", strlen("waybill_stage_"));
 }
 
 bool plan_make(struct db *db, const struct payload *payload, const struct table *source, struct arena *arena,
@@ -230,13 +226,16 @@ bool plan_make(struct db *db, const struct payload *payload, const struct table 
 {
     *plan = (struct plan){
         .payload = payload, .source = source, .ddl = {ARENA_NEW(arena, const char *, source->width), 0}};
-    if (is_reserved(payload->target.table.table)) {
+    if (!payload->compares && !payload->apply.count && table_is_ours(payload->target.table.table)) {
         error_put(err, ERROR_TARGET, "\"%s\" is one of Waybill's own tables", payload->target.table.table);
         return error_hint(err, "Give the target another name.");
     }
     if (!apply_options(plan, arena, err) ||
         !table_describe(db, arena, &payload->target.table, &plan->target, err))
         return false;
+    if (!plan->target.width && payload->compares)
+        return source_find_table(db, &payload->target.table, arena, &plan->target, err) ||
+               error_wrap(err, "target");
     if (!plan->target.width)
         return plan_creation(db, arena, plan, err);
     plan->target_sql = sql_table(db, arena, &plan->target.name);

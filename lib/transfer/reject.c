@@ -1,13 +1,10 @@
 /* Finding the rows that a server refuses, and setting bad rows aside. */
 #include <inttypes.h>
-#include <math.h>
 
 #include "base/text.h"
 #include "dialect/sql.h"
+#include "transfer/result.h"
 #include "transfer/transfer.h"
-
-/* A longer value is recorded by its beginning. */
-#define RECORDED_SIZE_LIMIT (64 * KIB)
 
 bool is_row_error(const struct error *err)
 {
@@ -15,39 +12,16 @@ bool is_row_error(const struct error *err)
            (err->code == ERROR_VALUE || err->code == ERROR_DUPLICATE || err->code == ERROR_CONSTRAINT);
 }
 
-/* Text that jsonb cannot hold is recorded as its bytes. */
-static json_t *value_to_json(struct value value)
-{
-    AUTO(buffer_free) struct buffer text = {0};
-    struct utf8_measure measure;
-    bool too_long = value.size > RECORDED_SIZE_LIMIT;
-
-    if (value.form == VALUE_NULL)
-        return json_null();
-    if (value.form == VALUE_INTEGER)
-        return json_integer(value.integer);
-    if (value.form == VALUE_REAL && isfinite(value.real))
-        return json_real(value.real);
-    if (value.form == VALUE_TEXT && (!utf8_measure(value.bytes, value.size, &measure) || measure.has_nul))
-        value.form = VALUE_BYTES;
-    value.size = too_long ? RECORDED_SIZE_LIMIT : value.size;
-    value_write(&text, &value);
-    buffer_add_text(&text, too_long ? "..." : "");
-    buffer_text(&text);
-    utf8_repair(text.data);
-    return json_string(text.data);
-}
-
 bool reject_row(struct transfer *transfer, int64_t number, const struct value *row, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
-    const struct table *source = transfer->plan.source;
+    const struct table *source = transfer->part->plan.source;
     const char *key = arena_printf(&arena, "%" PRId64, number);
-    int64_t allowed = transfer->payload.max_rejects;
+    int64_t allowed = transfer->part->payload.max_rejects;
 
-    if (json_object_get(transfer->rejects, key))
+    if (json_object_get(transfer->part->rejects, key))
         return true;
-    if (transfer->rejected + (int64_t)json_object_size(transfer->rejects) >= allowed) {
+    if (transfer->part->rejected + (int64_t)json_object_size(transfer->part->rejects) >= allowed) {
         err->from_server = false;
         return allowed ? error_wrap(err, "more than %" PRId64 " rows are bad (\"max_rejects\"); the next",
                                     allowed)
@@ -57,22 +31,22 @@ bool reject_row(struct transfer *transfer, int64_t number, const struct value *r
 
     for (size_t i = 0; i < source->width; i++)
         json_object_set_new(data, source->columns[i].name, value_to_json(row[i]));
-    json_object_set_new(transfer->rejects, key,
+    json_object_set_new(transfer->part->rejects, key,
                         json_pack("{s:s, s:o}", "reason", error_describe(err, &arena), "data", data));
     return true;
 }
 
 bool reject_publish(struct transfer *transfer, bool final, struct error *err)
 {
-    if (!transfer->payload.max_rejects || (!final && !json_object_size(transfer->rejects)))
+    if (!transfer->part->payload.max_rejects || (!final && !json_object_size(transfer->part->rejects)))
         return true;
-    json_auto_t *rejects =
-        json_pack("{s:s, s:b, s:O}", "stage", transfer->stage, "final", final, "rows", transfer->rejects);
+    json_auto_t *rejects = json_pack("{s:s*, s:s, s:b, s:O}", "table", part_label(transfer), "stage",
+                                     transfer->part->stage, "final", final, "rows", transfer->part->rejects);
 
     if (!transfer->host->set_aside(transfer->host, transfer->job, rejects, err))
         return false;
-    transfer->rejected += (int64_t)json_object_size(transfer->rejects);
-    json_object_clear(transfer->rejects);
+    transfer->part->rejected += (int64_t)json_object_size(transfer->part->rejects);
+    json_object_clear(transfer->part->rejects);
     return true;
 }
 

@@ -1,7 +1,14 @@
-/* The payload of a `sql` job: statements that run as one transaction. */
+/* A user's statements that run as one transaction: the payload of a `sql` job, or a transfer's `apply`. */
 #pragma once
 
-#include "transfer/payload.h"
+#include "db/db.h"
+
+/* A statement's parameters, with true and false as 1 and 0, and as words. */
+struct given_params {
+    struct params plain, spelt;
+};
+
+struct params params_for(const struct given_params *params, const struct db *db);
 
 struct step {
     const char *sql;
@@ -20,3 +27,5 @@ bool script_parse(const char *text, struct arena *arena, struct script *script, 
 /* Reads a list of steps, each an object or just its SQL. */
 bool script_parse_steps(const json_t *list, const char *name, struct arena *arena, struct script *script,
                         struct error *err);
+/* The same steps, with `table` for each {stage} that stands outside quotes and comments. */
+struct script script_with_stage(const struct script *script, const char *table, struct arena *arena);

@@ -1,6 +1,7 @@
 #include "transfer/source.h"
 
 #include "base/text.h"
+#include "dialect/sql.h"
 #include "dialect/tables.h"
 
 bool column_check_usable(const struct column *column, struct error *err)
@@ -46,6 +47,13 @@ static bool no_such_table(struct db *db, const struct table_name *name, struct a
     return false;
 }
 
+bool source_find_table(struct db *db, const struct table_name *name, struct arena *arena, struct table *table,
+                       struct error *err)
+{
+    return table_describe(db, arena, name, table, err) &&
+           (table->width || no_such_table(db, name, arena, err));
+}
+
 static bool describe(const struct payload *payload, struct arena *arena, struct source *source,
                      struct error *err)
 {
@@ -54,8 +62,7 @@ static bool describe(const struct payload *payload, struct arena *arena, struct 
     if (payload->source.query)
         return db->dialect->describe_query(db, arena, payload->source.query, source->selection.params,
                                            &source->whole, err);
-    return table_describe(db, arena, &payload->source.table, &source->whole, err) &&
-           (source->whole.width || no_such_table(db, &payload->source.table, arena, err));
+    return source_find_table(db, &payload->source.table, arena, &source->whole, err);
 }
 
 static bool select_columns(const struct name_list *wanted, struct arena *arena, struct source *source,
@@ -105,27 +112,36 @@ static bool in_source(struct error *err)
     return error_wrap(err, "source");
 }
 
-bool source_open(struct db *db, const struct payload *payload, struct arena *arena, struct source *source,
-                 struct error *err)
+bool source_begin(struct db *db, const struct members *tables, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+
+    if ((db->dialect->check_snapshot && !db->dialect->check_snapshot(db, err)) ||
+        !db_begin(db, db->dialect->begin_snapshot, err))
+        return in_source(err);
+    for (const struct payload *table = tables->items; table < tables->items + tables->count; table++)
+        if (table->is_ordinary && db->dialect->hold_source &&
+            !db_execute(db, db->dialect->hold_source(&arena, sql_table(db, &arena, &table->source.table)),
+                        NO_PARAMS, err))
+            return in_source(err) || members_blame(table, err);
+    return true;
+}
+
+bool source_describe(struct db *db, const struct payload *payload, struct arena *arena, struct source *source,
+                     struct error *err)
 {
     *source = (struct source){.db = db,
                               .selection = {.table = &source->whole,
                                             .where = payload->source.where,
                                             .query = payload->source.query,
-                                            .params = params_for(&payload->source.params, db)}};
-    if (db->dialect->check_snapshot && !db->dialect->check_snapshot(db, err))
-        return in_source(err);
-    if (db_begin(db, db->dialect->begin_snapshot, err) && describe(payload, arena, source, err) &&
-        select_columns(&payload->source.columns, arena, source, err))
-        return true;
-    db_rollback(db);
-    return in_source(err);
+                                            .params = params_for(&payload->source.params, db),
+                                            .shares_snapshot = payload->is_member}};
+    return (describe(payload, arena, source, err) &&
+            select_columns(&payload->source.columns, arena, source, err)) ||
+           in_source(err);
 }
 
 bool source_read(const struct source *source, struct row_sink sink, struct error *err)
 {
-    bool complete = source->db->dialect->read(source->db, &source->selection, sink, err);
-
-    db_rollback(source->db);
-    return complete || in_source(err);
+    return source->db->dialect->read(source->db, &source->selection, sink, err) || in_source(err);
 }

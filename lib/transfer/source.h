@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialect/dialect.h"
-#include "transfer/payload.h"
+#include "transfer/members.h"
 
 struct source {
     struct db *db;
@@ -11,9 +11,14 @@ struct source {
     struct table selected; /* has a key only if all of the key's columns were selected */
 };
 
-/* Begins the snapshot and describes the rows. On success, source_read() or db_rollback() must end it. */
-bool source_open(struct db *db, const struct payload *payload, struct arena *arena, struct source *source,
-                 struct error *err);
+/* Begins the snapshot in which those tables are described and read. Even if it fails, db_rollback() must
+ * follow. */
+bool source_begin(struct db *db, const struct members *tables, struct error *err);
+bool source_describe(struct db *db, const struct payload *payload, struct arena *arena, struct source *source,
+                     struct error *err);
+/* Fails if there is no such table. */
+bool source_find_table(struct db *db, const struct table_name *name, struct arena *arena, struct table *table,
+                       struct error *err);
 bool source_read(const struct source *source, struct row_sink sink, struct error *err);
 
 /* Fails for a column whose values no driver carries exactly. */

@@ -5,6 +5,7 @@
 
 #include "dialect/sql.h"
 #include "dialect/tables.h"
+#include "transfer/ddl.h"
 #include "transfer/transfer.h"
 
 #define CHUNKS_OF_STAGE " FROM waybill_chunk WHERE stage = ?"
@@ -22,27 +23,35 @@ static const char *stage_prefix(struct transfer *transfer)
 }
 
 /* The name tells generations apart, and plans too, so that nothing staged under another can mix in. */
+const char *stage_name(struct transfer *transfer)
+{
+    const struct spool_header *header = spool_header(transfer->spool);
+    const struct part *part = transfer->part;
+    uint64_t identity = XXH3_64bits_withSeed(&header->started_us, sizeof(header->started_us),
+                                             part->payload.apply.count ? 0 : part->plan.target_shape);
+
+    return arena_printf(&transfer->arena, "%s%" PRId64 "_%06" PRIx64 "%tx", stage_prefix(transfer),
+                        header->generation, identity >> 40, part - transfer->parts);
+}
+
 static bool name_stage(struct transfer *transfer, struct error *err)
 {
     struct arena *arena = &transfer->arena;
     struct db *db = transfer->target;
-    const struct spool_header *header = spool_header(transfer->spool);
-    const struct column_list *columns = &transfer->plan.columns;
+    const struct column_list *columns = &transfer->part->plan.columns;
     struct column *number = ARENA_NEW(arena, struct column, 1);
-    uint64_t identity =
-        XXH3_64bits_withSeed(&header->started_us, sizeof(header->started_us), transfer->plan.target_shape);
 
-    transfer->stage = arena_printf(arena, "%s%" PRId64 "_%08" PRIx32, stage_prefix(transfer),
-                                   header->generation, (uint32_t)identity);
-    transfer->stage_sql = sql_name(db, arena, transfer->stage);
+    transfer->part->stage = stage_name(transfer);
+    transfer->has_staged = true;
+    transfer->part->stage_sql = sql_name(db, arena, transfer->part->stage);
     *number = (struct column){.name = sql_folded(db, arena, STAGE_ROW), .type = type_integer(64, false)};
     number->type.wire = db->dialect->stage_row_wire;
-    transfer->stage_columns =
+    transfer->part->stage_columns =
         (struct column_list){ARENA_NEW(arena, const struct column *, columns->count + 1), 0};
     for (size_t i = 0; i <= columns->count; i++)
-        transfer->stage_columns.items[transfer->stage_columns.count++] =
+        transfer->part->stage_columns.items[transfer->part->stage_columns.count++] =
             i < columns->count ? columns->items[i] : number;
-    if (table_find(&transfer->plan.target, STAGE_ROW)) {
+    if (!transfer->part->payload.apply.count && table_find(&transfer->part->plan.target, STAGE_ROW)) {
         error_put(err, ERROR_TARGET, "the target has a column \"" STAGE_ROW "\", a name that Waybill needs");
         return error_hint(err, "Rename that column.");
     }
@@ -53,11 +62,11 @@ static bool create_stage(struct transfer *transfer, struct error *err)
 {
     AUTO(buffer_free) struct buffer sql = {0};
     struct db *db = transfer->target;
-    const struct column_list *columns = &transfer->plan.columns;
+    const struct column_list *columns = &transfer->part->plan.columns;
 
-    const char *number_type = db->dialect->stage_row_type;
+    const char *number;
 
-    if (!number_type && !sql_type(db, &transfer->arena, type_integer(64, false), &number_type, err))
+    if (!ddl_stage_row(db, &transfer->arena, &number, err))
         return false;
     for (size_t i = 0; i < columns->count; i++) {
         const struct column *column = columns->items[i];
@@ -66,9 +75,8 @@ static bool create_stage(struct transfer *transfer, struct error *err)
         buffer_printf(&sql, " %s%s NULL, ", column->staged_as ? column->staged_as : column->declared,
                       column->collation);
     }
-    buffer_printf(&sql, STAGE_ROW " %s%s", number_type,
-                  db->dialect->stage_row_type ? "" : " NOT NULL PRIMARY KEY");
-    if (tables_create(db, db->dialect->create_stage, transfer->stage, buffer_text(&sql), err))
+    buffer_add_text(&sql, number);
+    if (tables_create(db, db->dialect->create_stage, transfer->part->stage, buffer_text(&sql), err))
         return true;
     if (err->code == ERROR_DUPLICATE)
         err->code = ERROR_STAGE;
@@ -117,20 +125,20 @@ static bool verify_chunks(struct transfer *transfer, int64_t *rows, struct error
 
     if (!db_select(transfer->target, &arena,
                    "SELECT chunk, row_count, checksum" CHUNKS_OF_STAGE " ORDER BY chunk",
-                   PARAMS(value_text(transfer->stage)), &staged, err))
+                   PARAMS(value_text(transfer->part->stage)), &staged, err))
         return ledger_failed(err);
     *rows = 0;
     for (size_t i = 0; i < staged.count; i++) {
         struct chunk chunk;
 
-        if (spool_await(transfer->spool, (int64_t)i + 1, 0, &chunk, err) != SPOOL_CHUNK ||
+        if (part_await(transfer, (int64_t)i + 1, 0, &chunk, err) != SPOOL_CHUNK ||
             rows_integer(&staged, i, 0) != chunk.number || rows_integer(&staged, i, 1) != chunk.rows ||
             strcmp(rows_text(&staged, i, 2), checksum_text(&chunk, &arena)) != 0)
             return error_set(err, ERROR_STAGE, "chunk %zu of the stage is missing, or is not the spool's",
                              i + 1);
         *rows += chunk.rows;
     }
-    transfer->chunks_staged = (int64_t)staged.count;
+    transfer->part->chunks_staged = (int64_t)staged.count;
     return true;
 }
 
@@ -147,7 +155,7 @@ static bool verify_rows(struct transfer *transfer, int64_t expected, struct erro
                                 "SELECT count(*), max(abs(" STAGE_ROW ")), sum(%s),"
                                 " count(CASE WHEN " STAGE_ROW " < 0 THEN 1 END) FROM %s",
                                 sql_remainder(transfer->target, &transfer->arena, "abs(" STAGE_ROW ")", part),
-                                transfer->stage_sql),
+                                transfer->part->stage_sql),
                    NO_PARAMS, &found, err))
         return false;
     if (rows_integer(&found, 0, 0) != expected || rows_integer(&found, 0, 1) != expected ||
@@ -155,20 +163,20 @@ static bool verify_rows(struct transfer *transfer, int64_t expected, struct erro
         return error_set(err, ERROR_STAGE,
                          "the stage has %" PRId64 " rows, which are not the %" PRId64 " sent to it",
                          rows_integer(&found, 0, 0), expected);
-    transfer->rejected = rows_integer(&found, 0, 3);
+    transfer->part->rejected = rows_integer(&found, 0, 3);
     return true;
 }
 
 bool stage_verify(struct transfer *transfer, struct error *err)
 {
-    struct spool_totals manifest = spool_totals(transfer->spool);
+    struct spool_totals manifest = part_totals(transfer);
     int64_t rows;
 
     if (!verify_chunks(transfer, &rows, err))
         return false;
-    if (transfer->chunks_staged != manifest.chunks)
+    if (transfer->part->chunks_staged != manifest.chunks)
         return error_set(err, ERROR_STAGE, "the stage has %" PRId64 " of the manifest's %" PRId64 " chunks",
-                         transfer->chunks_staged, manifest.chunks);
+                         transfer->part->chunks_staged, manifest.chunks);
     return verify_rows(transfer, manifest.rows, err);
 }
 
@@ -179,20 +187,20 @@ static bool send_chunk(struct load *load, bool carefully, struct error *err)
     int64_t last = chunk->first_row + chunk->rows - 1;
     AUTO(arena_free) struct arena arena = {0};
 
-    json_object_clear(transfer->rejects);
+    json_object_clear(transfer->part->rejects);
     if (!transaction_begin(transfer, err) || !ledger_prove(transfer, err) ||
         !stage_send_rows(load, carefully, err))
         return false;
     if (!db_execute(transfer->target,
                     "INSERT INTO waybill_chunk (stage, chunk, row_count, checksum) VALUES (?, ?, ?, ?)",
-                    PARAMS(value_text(transfer->stage), value_integer(chunk->number),
+                    PARAMS(value_text(transfer->part->stage), value_integer(chunk->number),
                            value_integer(chunk->rows), value_text(checksum_text(chunk, &arena))),
                     err))
         return ledger_failed(err);
     if (!reject_publish(transfer, false, err) || !transaction_commit(transfer, err))
         return false;
-    transfer->chunks_staged = chunk->number;
-    PROGRESS_SET(&transfer->host->progress, rows_sent, last);
+    transfer->part->chunks_staged = chunk->number;
+    PROGRESS_SET(&transfer->host->progress, rows_sent, transfer->part->rows_before + last);
     return true;
 }
 
@@ -215,17 +223,19 @@ bool stage_fill(struct transfer *transfer, struct error *err)
     int64_t rows = 0;
 
     transfer_enter(transfer, "transfer");
-    transfer->rejected = 0;
-    if (!name_stage(transfer, err) || (generation > 1 && !stage_drop_all(transfer, generation - 1, err)) ||
+    transfer->part->rejected = 0;
+    if (!name_stage(transfer, err) ||
+        (generation > 1 && transfer->part == transfer->parts &&
+         !stage_drop_all(transfer, generation - 1, err)) ||
         !create_stage(transfer, err) || !verify_chunks(transfer, &rows, err) ||
         (rows && !verify_rows(transfer, rows, err)))
         return false;
-    PROGRESS_SET(&transfer->host->progress, rows_sent, rows);
+    PROGRESS_SET(&transfer->host->progress, rows_sent, transfer->part->rows_before + rows);
     load_init(&load, transfer);
     for (;;) {
         struct chunk chunk;
         enum spool_wait next =
-            spool_await(transfer->spool, transfer->chunks_staged + 1, SPOOL_NO_DEADLINE, &chunk, err);
+            part_await(transfer, transfer->part->chunks_staged + 1, SPOOL_NO_DEADLINE, &chunk, err);
 
         if (next != SPOOL_CHUNK)
             return next == SPOOL_END;

@@ -9,19 +9,20 @@
 bool stage_check_keys(struct transfer *transfer, struct error *err)
 {
     AUTO(load_free) struct load load = {0};
-    const struct plan *plan = &transfer->plan;
+    const struct plan *plan = &transfer->part->plan;
     struct arena *arena = &transfer->arena;
     const char *key = sql_each(transfer->target, arena, &plan->key, "@", ", ");
     const char *names[2];
     struct rows twins;
 
-    if (!sql_select_first(
-            transfer->target, arena, 1,
-            arena_printf(arena,
-                         "min(" STAGE_ROW "), max(" STAGE_ROW ") FROM %s s WHERE " STAGE_ROW " > 0"
-                         " GROUP BY %s HAVING count(*) > 1 ORDER BY 2",
-                         transfer->stage_sql, sql_staged_values(transfer->target, arena, &plan->key, false)),
-            &twins, err))
+    if (!sql_select_first(transfer->target, arena, 1,
+                          arena_printf(arena,
+                                       "min(" STAGE_ROW "), max(" STAGE_ROW ") FROM %s s WHERE " STAGE_ROW
+                                       " > 0"
+                                       " GROUP BY %s HAVING count(*) > 1 ORDER BY 2",
+                                       transfer->part->stage_sql,
+                                       sql_staged_values(transfer->target, arena, &plan->key, false)),
+                          &twins, err))
         return false;
     if (!twins.count)
         return true;
@@ -46,9 +47,10 @@ static bool check_column_rounding(struct load *load, const struct column *column
                                     name, name, column->declared, column->staged_as);
     struct rows rows;
 
-    if (!sql_select_first(transfer->target, arena, transfer->payload.max_rejects + 1,
-                          arena_printf(arena, STAGE_ROW " FROM %s%s ORDER BY 1", transfer->stage_sql, bent),
-                          &rows, err))
+    if (!sql_select_first(
+            transfer->target, arena, transfer->part->payload.max_rejects + 1,
+            arena_printf(arena, STAGE_ROW " FROM %s%s ORDER BY 1", transfer->part->stage_sql, bent), &rows,
+            err))
         return false;
     for (size_t i = 0; i < rows.count; i++) {
         int64_t row = rows_integer(&rows, i, 0);
@@ -57,7 +59,7 @@ static bool check_column_rounding(struct load *load, const struct column *column
             return false;
         error_put(err, ERROR_VALUE,
                   "column \"%s\", %s: the target column (%s) would round, cut or rewrite the value",
-                  column->name, plan_name_row(&transfer->plan, row, load->source.values, arena),
+                  column->name, plan_name_row(&transfer->part->plan, row, load->source.values, arena),
                   column->declared);
         error_put_hint(err, "Widen the target column, or allow it with \"convert\": {\"%s\": \"round\"}.",
                        column->name);
@@ -66,14 +68,14 @@ static bool check_column_rounding(struct load *load, const struct column *column
     }
     return !rows.count || db_execute(transfer->target,
                                      arena_printf(arena, "UPDATE %s SET " STAGE_ROW " = -" STAGE_ROW "%s",
-                                                  transfer->stage_sql, bent),
+                                                  transfer->part->stage_sql, bent),
                                      NO_PARAMS, err);
 }
 
 bool stage_check_rounding(struct transfer *transfer, struct error *err)
 {
     AUTO(load_free) struct load load = {0};
-    const struct plan *plan = &transfer->plan;
+    const struct plan *plan = &transfer->part->plan;
 
     load_init(&load, transfer);
     for (const struct route *route = plan->routes; route < plan->routes + plan->source->width; route++)

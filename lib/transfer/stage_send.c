@@ -6,8 +6,8 @@ static bool open_stage_loader(struct load *load, struct loader **loader, struct 
 {
     struct transfer *transfer = load->transfer;
 
-    return transfer->target->dialect->open_loader(transfer->target, transfer->stage_sql, NULL,
-                                                  &transfer->stage_columns, loader, err);
+    return transfer->target->dialect->open_loader(transfer->target, transfer->part->stage_sql, NULL,
+                                                  &transfer->part->stage_columns, loader, err);
 }
 
 static bool send_rows(void *context, int64_t first, int64_t last, struct error *err)
@@ -42,7 +42,7 @@ static bool try_values(struct load *load, int64_t row, const struct column_list 
 /* Halves the columns until one is left. NULL if the values fail only together. */
 static bool find_column(struct load *load, int64_t row, const struct column **culprit, struct error *err)
 {
-    struct column_list suspects = load->transfer->plan.columns;
+    struct column_list suspects = load->transfer->part->plan.columns;
     bool refused;
 
     while (suspects.count > 1) {
@@ -63,7 +63,7 @@ static bool row_refused(void *context, int64_t row, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     struct load *load = context;
-    const struct plan *plan = &load->transfer->plan;
+    const struct plan *plan = &load->transfer->part->plan;
     const struct error refusal = *err;
     const struct column *column;
     bool key_refused;

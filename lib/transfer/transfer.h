@@ -3,8 +3,60 @@
 
 #include "transfer/attempt.h"
 #include "transfer/plan.h"
-#include "transfer/script.h"
+
 #include "transfer/source.h"
+
+struct tally {
+    int64_t inserted, updated, deleted;
+};
+
+/* A foreign key to a target table. */
+struct reference {
+    const char *name;
+    struct table_name table;
+    const char *columns, *referred_columns; /* SQL lists */
+    const char *match;                      /* of its table with waybill_doomed */
+    const char *referring;                  /* of waybill_child with the target table */
+    bool cascades;
+    bool deferrable;
+    bool to_itself;
+    bool in_batch; /* its table is another of the batch's */
+    struct reference *next;
+};
+
+struct deletion {
+    struct transfer *transfer;
+    struct reference *references;
+    bool after_merge; /* rows that stay may first have to stop referring to rows that go */
+    bool only_after_merge;
+};
+
+/* One table of the batch. */
+struct part {
+    struct payload payload;
+    const struct table *source;
+    const json_t *increment; /* see cursor.c; NULL without a cursor */
+    struct plan plan;
+
+    const char *stage; /* its name */
+    const char *stage_sql;
+    struct column_list stage_columns; /* the plan's, then the row's number */
+    int64_t chunks_staged;
+    int64_t rows_before; /* in the earlier parts */
+    int64_t rejected;    /* in the chunks staged so far */
+    json_t *rejects;     /* since then, by row number */
+
+    struct deletion deletion;
+    struct tally tally;
+    struct error *failure; /* of its last merge */
+    const char *cycle;     /* of foreign keys that it is in, and that cannot be deferred */
+};
+
+/* The steps work on `transfer->part`. After a failure it is the part at fault, or NULL. */
+#define FOR_EACH_PART(transfer)                                                                              \
+    for ((transfer)->part = (transfer)->parts;                                                               \
+         (transfer)->part < (transfer)->parts + (transfer)->part_count || ((transfer)->part = NULL) != NULL; \
+         (transfer)->part++)
 
 struct transfer {
     struct host *host;
@@ -16,7 +68,8 @@ struct transfer {
     const struct connection_config *source_config, *target_config;
     const char *down; /* the connection that could not be made */
 
-    struct source source;
+    struct members members; /* these two are the extractor's */
+    struct source *sources;
     struct spool *spool;
     pthread_t extractor;
     bool extracting;
@@ -29,7 +82,6 @@ struct transfer {
     bool session_lent; /* to a user's statements */
     bool claim_undone; /* by them */
     bool runs_bare;    /* they need to be outside a transaction */
-    struct plan plan;
 
     /* The ledger row, as last seen. */
     const char *holder; /* the token that we last wrote */
@@ -39,13 +91,11 @@ struct transfer {
     bool half_committed;
     const char *result;
 
-    const char *stage; /* its name */
-    const char *stage_sql;
-    struct column_list stage_columns; /* the plan's, then the row's number */
-    int64_t chunks_staged;
-
-    int64_t rejected; /* in the chunks staged so far */
-    json_t *rejects;  /* since then, by row number */
+    struct part *parts, *part;
+    size_t part_count;
+    struct part **order; /* parents first */
+    bool deferring;      /* foreign keys, until the commit */
+    bool has_staged;
 };
 
 /* session.c: connections and transactions. */
@@ -67,6 +117,30 @@ bool extract_await_seal(struct transfer *transfer, struct error *err);
 /* Waits for the extract to end, or with `cancel` ends it. */
 void extract_finish(struct transfer *transfer, bool cancel);
 void extract_close(struct transfer *transfer);
+/* The current part's share of the spool. */
+struct spool_totals part_totals(const struct transfer *transfer);
+enum spool_wait part_await(const struct transfer *transfer, int64_t number, int64_t deadline_ms,
+                           struct chunk *chunk, struct error *err);
+/* Its name in results; NULL unless the payload has `tables`. */
+const char *part_label(struct transfer *transfer);
+
+/* cursor.c and anchor.c: increments. */
+
+/* Before the snapshot: adds an "increment" to the note of each table that has a cursor. */
+bool cursors_prepare(struct transfer *transfer, struct db *db, const struct members *tables, json_t *notes,
+                     struct error *err);
+/* In the apply transaction: fails with ERROR_STALE unless the increment still fits the target. */
+bool cursor_confirm(struct transfer *transfer, struct error *err);
+/* Stores the part's new cursor, if it has one, and notes it in the result. */
+bool cursor_store(struct transfer *transfer, json_t *result, struct error *err);
+/* With no anchor, any row will do. */
+bool anchor_find(struct db *db, const struct plan *plan, const char *anchor, bool *found, struct error *err);
+/* After the merge. Leaves the anchor as it is if the batch has no better one. */
+bool anchor_choose(struct transfer *transfer, const char **anchor, struct error *err);
+
+/* compare.c */
+
+bool compare_run(struct transfer *transfer, struct error *err);
 
 /* load.c: from the spool into any table. */
 struct load {
@@ -108,6 +182,7 @@ bool sift(struct db *db, const struct sieve *sieve, int64_t first, int64_t last,
 /* stage.c, stage_send.c and stage_check.c: step 2. */
 /* Sends the chunk that was read. `carefully`, it finds the rows that the server refuses. */
 bool stage_send_rows(struct load *load, bool carefully, struct error *err);
+const char *stage_name(struct transfer *transfer);
 bool stage_fill(struct transfer *transfer, struct error *err);
 /* Fails with ERROR_STAGE unless the stage holds just the manifest's rows. */
 bool stage_verify(struct transfer *transfer, struct error *err);
@@ -117,30 +192,27 @@ bool stage_drop(struct transfer *transfer, const char *name, struct error *err);
 /* Drops the batch's stages up to that generation. */
 bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct error *err);
 
-/* apply.c, delete.c, merge.c and direct.c: step 3. */
-struct tally {
-    int64_t inserted, updated, deleted;
-};
+/* apply.c, order.c, delete.c, merge.c and direct.c: step 3. */
 
 bool apply_staged(struct transfer *transfer, struct error *err);
 /* After the claim: takes the table. */
 bool apply_open(struct transfer *transfer, struct error *err);
 /* Marks the ledger row and commits. */
-bool apply_close(struct transfer *transfer, const struct tally *tally, struct error *err);
+bool apply_close(struct transfer *transfer, struct error *err);
+
+/* Needs each part's references. Defers those that close a cycle, where it can. */
+bool order_parts(struct transfer *transfer, struct error *err);
+/* Names the part's cycle, if that may be why it failed. Always false. */
+bool order_blame_cycle(const struct part *part, struct error *err);
 /* Writes the stage's rows. After `failure`, it goes row by row where it must, to find the bad ones. */
 bool merge_stage(struct transfer *transfer, const struct error *failure, struct tally *tally,
                  struct error *err);
 bool merge_indexes_stage(const struct transfer *transfer);
 
-struct deletion {
-    struct transfer *transfer;
-    struct reference *references; /* foreign keys to the target */
-    bool after_merge;             /* rows that stay may first have to stop referring to rows that go */
-};
-
 bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct error *err);
-/* Removes what the mode removes, which may be nothing. */
-bool delete_rows(const struct deletion *deletion, bool any_rows, struct tally *tally, struct error *err);
+/* Removes what the mode removes before the merge, or after it, which may be nothing. */
+bool delete_rows(const struct deletion *deletion, bool merged, bool any_rows, struct tally *tally,
+                 struct error *err);
 
 bool direct_possible(const struct transfer *transfer);
 /* Fails with ERROR_DETOUR where the staged route should take over. */
@@ -176,6 +248,7 @@ struct receipt {
     int64_t generation;
     int64_t rows;
     const char *digest;
+    const char *cursor_bound;
     const json_t *result;
 };
 

@@ -20,7 +20,7 @@ def blocks(page, language):
             r'\{"(\w+)", parse_',
             ["docs/configuration.md", "etc/waybill.conf", "docs/man/waybill.conf.5"],
         ),
-        ("lib/transfer/payload.c", r'\{"(\w+)", SHAPE_(?!UNSUPPORTED)', ["docs/jobs.md"]),
+        ("lib/transfer/payload.c", r'\{"(\w+)", SHAPE_', ["docs/jobs.md"]),
         ("lib/transfer/script.c", r'\{"(\w+)", SHAPE_', ["docs/jobs.md"]),
         ("lib/base/error.c", r'\] = "([\w ]+)"', ["docs/jobs.md"]),
     ],

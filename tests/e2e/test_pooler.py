@@ -71,3 +71,16 @@ def test_no_setting_is_relied_on_or_left_behind(waybill, pair, pooled):
         )
         assert cursor.fetchall() == []
         cursor.connection.close()
+
+
+def test_settings_that_a_job_commits_lead_no_attempt_to_another_ledger(waybill, database, pooled):
+    dst = waybill.connect("dst", database("postgresql"))
+    dst.run("CREATE SCHEMA app; CREATE TABLE app.a AS SELECT 0 AS n")
+    pooled(dst, size=1)
+    busy = "DO $$ BEGIN RAISE 'busy' USING ERRCODE = '40001'; END $$"
+    steps = ["SET search_path = app", "UPDATE a SET n = n + 1", "COMMIT", busy]
+
+    job = waybill.first_attempt({"connection": "dst", "steps": steps}, kind="sql")
+    waybill.transfer(script("SELECT FROM public.waybill_ledger", expect_rows=2), kind="sql")
+
+    assert (job.halfway, dst.value("SELECT n FROM app.a")) == (True, 1)

@@ -201,7 +201,9 @@ def test_a_job_resolved_as_incomplete_can_be_retried(waybill, bank, engine):
     [
         *[(engine, ["CALL pay(1)"]) for engine in OWN_ENGINES[:3]],
         *[(engine, [PAY, "COMMIT", "CREATE TABLE other (n integer)"]) for engine in ENGINES],
-        ("mariadb", ["LOCK TABLES account WRITE", PAY, "UNLOCK TABLES"]),
+        ("mariadb", ["LOCK TABLES account WRITE", PAY]),
+        ("mariadb", ["OPTIMIZE TABLE account", "VALUES (1), (2)", PAY]),
+        *[(engine, ["SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", PAY]) for engine in SERVER_ENGINES],
         ("psqlodbc", [f"DO $x$ BEGIN {PAY}; END $x$"]),
         ("sqlite", [f"CREATE TRIGGER t AFTER DELETE ON account BEGIN SELECT 1; {PAY}; END;", PAY]),
     ],
@@ -252,3 +254,26 @@ def test_no_session_state_reaches_the_next_job(waybill, bank, postgres, engine):
     for ending, status in [("SELECT 1", "done"), ("SELECT * FROM nowhere", "abandoned")]:
         assert waybill.first_attempt(sql(*steps, ending), kind="sql").status == status
         waybill.transfer(sql(probe, expect_rows=1), kind="sql")
+
+
+@pytest.mark.parametrize(
+    "steps", [[PAY, "SELECT * FROM nowhere"], [PAY, "SELECT sleep(600)"], ["INSERT INTO relay VALUES (1)", "SELECT x"]]
+)
+def test_a_write_that_cannot_roll_back_is_never_repeated(waybill, bank, steps):
+    dst = bank("mariadb")
+    dst.run("ALTER TABLE account ENGINE=MyISAM; CREATE TABLE relay (n integer)")
+    dst.run(f"CREATE TRIGGER pass AFTER INSERT ON relay FOR EACH ROW {PAY}")
+    waybill.start()
+
+    number = waybill.submit(sql(*steps), kind="sql", timeout="2 s")
+
+    assert waybill.await_job(number, lambda job: job.halfway).outcome == "unresolved" and dst.gold() == 101
+
+
+def test_a_step_that_renames_its_session_can_still_be_stopped(waybill, bank):
+    dst = bank("postgresql")
+    waybill.start(net_timeout="2s")
+
+    waybill.transfer(sql("SET application_name = 'mine'", "SELECT pg_sleep(3)", PAY), kind="sql")
+
+    assert dst.gold() == 101

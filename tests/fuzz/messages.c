@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (job_from_json(message, &job))
             job_probes(&job, job.target);
     evbuffer_free(input);
-    require(payload_parse(text, &arena, &payload, &err) || (err.code == ERROR_PAYLOAD && *err.hint));
+    require(payload_parse(text, false, &arena, &payload, &err) || (err.code == ERROR_PAYLOAD && *err.hint));
     config_parse("fuzz", text, &config, &err);
     return 0;
 }

@@ -27,9 +27,11 @@ static void read_as_spool(const struct spool_store *store, const char *data, siz
     struct spool *spool = NULL;
     struct error err;
 
-    require(spool_create(store, BATCH,
-                         &(struct spool_header){1, 1, {.engine = "e", .columns = &column, .width = 1}},
-                         &spool, &err));
+    require(spool_create(
+        store, BATCH,
+        &(struct spool_header){
+            1, 1, &(struct section){.source = {.engine = "e", .columns = &column, .width = 1}}, 1},
+        &spool, &err));
     const char *sealed = spool_path(store, BATCH, 1, true, &arena);
 
     require(link(spool_path(store, BATCH, 1, false, &arena), sealed) == 0);

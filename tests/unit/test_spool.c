@@ -18,11 +18,14 @@ static struct spool *write_spool(int64_t generation, int64_t rows)
     struct column columns[] = {
         {.name = "n", .declared = "int", .collation = "", .type = type_integer(32, false)},
         {.name = "s", .declared = "text", .collation = "", .type = {.kind = TYPE_TEXT}}};
-    const struct spool_header header = {generation, 77, {.engine = "e", .columns = columns, .width = 2}};
+    const struct table table = {.engine = "e", .columns = columns, .width = 2};
+    struct section sections[] = {{.source = table}, {.source = table}};
+    const struct spool_header header = {generation, 77, sections, COUNT(sections)};
     struct spool *spool = NULL;
     struct error err;
 
     assert_true(spool_create(&store, BATCH, &header, &spool, &err));
+    assert_true(spool_next_section(spool, &err));
     for (int64_t n = 1; n <= rows; n++)
         assert_true(spool_take_row(
             spool, (struct value[]){value_integer(n), value_text(n % 2 ? "odd" : NULL)}, 2, &err));
@@ -46,7 +49,8 @@ static int64_t replay(int64_t oldest_generation)
     struct chunk chunk;
     int64_t rows = 0;
 
-    for (int64_t number = 1; spool && spool_await(spool, number, 0, &chunk, &err) == SPOOL_CHUNK; number++) {
+    for (int64_t number = 1; spool && spool_await(spool, 1, number, 0, &chunk, &err) == SPOOL_CHUNK;
+         number++) {
         if (!spool_read(spool, &chunk, &data, &err))
             return -1;
         assert_in_range(chunk.size, 1, 2 * MIB);
@@ -87,10 +91,11 @@ TEST(a_reader_follows_the_writer_and_hears_of_its_failure)
     struct error err;
     struct chunk chunk;
 
-    assert_int_equal(spool_await(spool, 1, 0, &chunk, &err), SPOOL_CHUNK);
-    assert_int_equal(spool_await(spool, 2, clock_ms() + 1, &chunk, &err), SPOOL_LATE);
+    assert_int_equal(spool_await(spool, 1, 1, 0, &chunk, &err), SPOOL_CHUNK);
+    assert_int_equal(spool_await(spool, 1, 2, clock_ms() + 1, &chunk, &err), SPOOL_LATE);
+    assert_int_equal(spool_await(spool, 0, 1, 0, &chunk, &err), SPOOL_END);
     spool_fail(spool, &(struct error){.code = ERROR_LINK});
-    assert_int_equal(spool_await(spool, 2, SPOOL_NO_DEADLINE, &chunk, &err), SPOOL_FAILED);
+    assert_int_equal(spool_await(spool, 1, 2, SPOOL_NO_DEADLINE, &chunk, &err), SPOOL_FAILED);
     assert_int_equal(err.code, ERROR_LINK);
 }
 

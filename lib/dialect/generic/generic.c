@@ -370,6 +370,15 @@ static void add_update(struct db *db, struct buffer *sql, const struct update *u
     buffer_printf(sql, " WHERE EXISTS (SELECT 1 %s)", staged);
 }
 
+static const char *bound_literal(struct arena *arena, const struct column *column, const char *literal)
+{
+    enum type_kind kind = column->type.kind;
+
+    return kind == TYPE_DATE || kind == TYPE_TIMESTAMP
+               ? arena_printf(arena, "{%s %s}", kind == TYPE_DATE ? "d" : "ts", literal)
+               : literal;
+}
+
 const struct dialect generic_dialect = {
     .name = "generic",
     .products = {"generic"},
@@ -388,6 +397,7 @@ const struct dialect generic_dialect = {
     .stage_row_wire = SQL_BIGINT,
     .classify = classify,
     .start_session = start_session,
+    .bound_literal = bound_literal,
     .check_durability = check_durability,
     .describe_table = describe_table,
     .describe_query = describe_query,

@@ -2,6 +2,7 @@
 #include "dialect/mariadb/mariadb.h"
 
 #include <inttypes.h>
+#include <strings.h>
 #include <sys/param.h>
 
 #include "base/text.h"
@@ -117,12 +118,45 @@ static bool start_session(struct db *db, struct error *err)
     return true;
 }
 
+static bool begins_with(const char *sql, const char *word)
+{
+    return strncasecmp(sql + strspn(sql, " \t\r\n"), word, strlen(word)) == 0;
+}
+
 static bool run_step(struct db *db, struct statement *statement, struct error *err)
 {
-    if (db_run(db, statement, err))
+    AUTO(arena_free) struct arena arena = {0};
+    const char *sql = statement->sql;
+
+    /* Prepared by themselves, these return rows that the driver does not expect, and it crashes. */
+    if (db->flavour == FLAVOUR_MARIADB &&
+        (begins_with(sql, "OPTIMIZE") || begins_with(sql, "REPAIR") || begins_with(sql, "VALUES")))
+        statement->sql = arena_printf(&arena, "BEGIN NOT ATOMIC %s\n; END", sql);
+
+    bool ran = db_run(db, statement, err);
+    statement->sql = sql;
+    if (ran)
         return true;
     if (err->code == ERROR_STATEMENT && strchr(statement->sql, ';'))
         error_put_hint(err, "Correct the SQL. If it is several statements, give them as \"steps\".");
+    return false;
+}
+
+static bool regain_session(struct db *db, struct error *err)
+{
+    return db_execute(db, "UNLOCK TABLES", NO_PARAMS, err);
+}
+
+static bool rollback_failed(struct db *db)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct error ignored;
+    struct rows warnings = {0};
+
+    db_select(db, &arena, "SHOW WARNINGS", NO_PARAMS, &warnings, &ignored);
+    for (size_t i = 0; i < warnings.count; i++)
+        if (rows_integer(&warnings, i, 1) == 1196)
+            return true;
     return false;
 }
 
@@ -285,6 +319,20 @@ const struct dialect mariadb_dialect = {
     .lend_session = "SET SESSION sql_mode = concat_ws(',', 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,"
                     "ERROR_FOR_DIVISION_BY_ZERO'" USERS_SYNTAX ")",
     .run_step = run_step,
+    .regain_session = regain_session,
+    .names_irreversible =
+        "SELECT 1 FROM information_schema.tables WHERE table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
+        " AND locate(concat(' ', lower(table_name), ' '), CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin)"
+        " AND (table_schema = DATABASE() OR locate(concat(' ', lower(table_schema), ' '), CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin))"
+        " AND table_type = 'BASE TABLE' AND engine NOT IN (SELECT e.engine FROM information_schema.engines e WHERE e.transactions = 'YES')",
+    .rollback_failed = rollback_failed,
+    .sets_isolation_first = true,
+    .list_schema =
+        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema = coalesce(?, DATABASE())"
+        " AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED') ORDER BY 2",
+    .bound_text = mariadb_bound_text,
+    .list_open = mariadb_list_open,
+    .to_see_open = "grant this login PROCESS, on a server that is not a replica",
     .locate_ledger = "SELECT concat('`', replace(DATABASE(), '`', '``'), '`.waybill_ledger')",
     .brief_lock_waits = "SET SESSION innodb_lock_wait_timeout = 1",
     .patient_lock_waits = "SET SESSION " PATIENT_LOCK_WAITS,

@@ -20,4 +20,7 @@ bool mariadb_describe_query(struct db *db, struct arena *arena, const char *quer
                             struct table *table, struct error *err);
 bool mariadb_column_type(struct db *db, struct arena *arena, const struct column *source,
                          struct table_budget *budget, const char **type, struct error *err);
+const char *mariadb_bound_text(struct arena *arena, const struct column *column, const char *expression);
+bool mariadb_list_open(struct db *db, struct arena *arena, struct rows *names, bool *visible,
+                       struct error *err);
 bool mariadb_read(struct db *db, const struct selection *selection, struct row_sink sink, struct error *err);

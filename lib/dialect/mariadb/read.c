@@ -205,7 +205,7 @@ static bool read_through_block(struct reader *reader, struct error *err)
     buffer_add_text(&sql, "SELECT 1");
     sql_add_source(reader->db, &sql, selection);
     if (selection->where &&
-        !sql_describe(reader->db, &reader->arena, buffer_text(&sql), NO_PARAMS, &description, err))
+        !sql_describe(reader->db, &reader->arena, buffer_text(&sql), selection->params, &description, err))
         return false;
     sql.size = 0;
     buffer_add_text(&sql,
@@ -317,9 +317,10 @@ bool mariadb_read(struct db *db, const struct selection *selection, struct row_s
         pageable &= key.items[i]->type.wire != WIRE_UNORDERED;
     if (pageable)
         reader.key = key;
-    bool complete = pageable                       ? read_pages(&reader, err)
-                    : db->flavour == FLAVOUR_MYSQL ? read_through_copy(&reader, err)
-                                                   : read_through_block(&reader, err);
+    bool complete = pageable                         ? read_pages(&reader, err)
+                    : db->flavour == FLAVOUR_MARIADB ? read_through_block(&reader, err)
+                    : selection->shares_snapshot     ? read_at_once(&reader, err)
+                                                     : read_through_copy(&reader, err);
 
     row_space_free(&reader.last_key);
     row_space_free(&reader.row);

@@ -181,6 +181,33 @@ static const char *constraint_columns(struct db *db, struct arena *arena, const 
         PARAMS(value_text(table->name.schema), value_text(table->name.table), value_text(failure->message)));
 }
 
+/* The session's formats are ISO 8601, and its time zone is UTC. */
+static const char *bound_text(struct arena *arena, const struct column *column, const char *expression)
+{
+    return arena_printf(arena,
+                        column->type.kind == TYPE_INSTANT ? "TO_CHAR(SYS_EXTRACT_UTC(%s))" : "TO_CHAR(%s)",
+                        expression);
+}
+
+static const char *bound_literal(struct arena *arena, const struct column *column, const char *literal)
+{
+    return column->type.kind == TYPE_INSTANT ? arena_printf(arena, "TIMESTAMP %s", literal) : literal;
+}
+
+/* A transaction begins with its first change, so a statement that may be about to make one counts too. */
+static bool list_open(struct db *db, struct arena *arena, struct rows *names, bool *visible,
+                      struct error *err)
+{
+    static const char *const queries[] = {
+        "SELECT 1 FROM dual WHERE SYS_CONTEXT('USERENV', 'DATABASE_ROLE') = 'PRIMARY'",
+        "SELECT '" OPEN_UNKNOWN
+        "' FROM gv$session WHERE status = 'ACTIVE' AND taddr IS NULL AND command IN (2, 6, 189)"
+        " UNION ALL SELECT RAWTOHEX(xid) FROM gv$transaction",
+    };
+
+    return sql_list_open(db, arena, queries, names, visible, err);
+}
+
 const struct dialect oracle_dialect = {
     .name = "oracle",
     .products = {"Oracle"},
@@ -208,7 +235,8 @@ const struct dialect oracle_dialect = {
     .list_tables = "SELECT table_name FROM all_tables WHERE owner = " OWN_SCHEMA " AND table_name LIKE ?",
     .list_references =
         "SELECT k.owner || '.' || k.constraint_name, k.owner, k.table_name, a.column_name, b.column_name,"
-        " CASE WHEN k.delete_rule = 'NO ACTION' THEN 0 ELSE 1 END FROM all_constraints p"
+        " CASE WHEN k.delete_rule = 'NO ACTION' THEN 0 ELSE 1 END,"
+        " CASE WHEN k.deferrable = 'DEFERRABLE' THEN 1 ELSE 0 END FROM all_constraints p"
         " JOIN all_constraints k ON k.r_owner = p.owner AND k.r_constraint_name = p.constraint_name"
         " JOIN all_cons_columns a ON a.owner = k.owner AND a.constraint_name = k.constraint_name"
         " JOIN all_cons_columns b ON b.owner = p.owner AND b.constraint_name = p.constraint_name AND b.position = a.position"
@@ -218,6 +246,15 @@ const struct dialect oracle_dialect = {
     .answered = answered,
     .start_session = start_session,
     .run_step = run_step,
+    .defer_references = "SET CONSTRAINTS ALL DEFERRED",
+    .list_schema =
+        "SELECT owner, table_name FROM all_tables WHERE UPPER(owner) = UPPER(COALESCE(?, " OWN_SCHEMA "))"
+        " AND nested = 'NO' AND secondary = 'N' AND temporary = 'N' AND dropped = 'NO'"
+        " AND COALESCE(iot_type, 'IOT') = 'IOT' ORDER BY 2",
+    .bound_text = bound_text,
+    .bound_literal = bound_literal,
+    .list_open = list_open,
+    .to_see_open = "grant this login SELECT on gv_$transaction and gv_$session, on the primary",
     .regain_session = pin_settings,
     .locate_ledger = "SELECT '\"' || " OWN_SCHEMA " || '\".waybill_ledger' FROM dual",
     .tag_session = tag_session,

@@ -67,8 +67,9 @@ static const char *settings_sql(const struct db *db, struct arena *arena)
         " ('synchronize_seqscans', 'off'), ('default_transaction_isolation', 'read committed'),"
         " ('synchronous_commit', coalesce(nullif(pg_catalog.current_setting('synchronous_commit'), 'off'), 'on')),"
         " ('tcp_keepalives_idle', '%" PRId64 "'), ('tcp_keepalives_interval', '%" PRId64 "'),"
-        " ('tcp_keepalives_count', '4'), ('idle_in_transaction_session_timeout', '%" PRId64
-        "')) s(name, value)",
+        " ('tcp_keepalives_count', '4'), ('idle_in_transaction_session_timeout', '%" PRId64 "'),"
+        " ('client_connection_check_interval', '1s')) s(name, value) WHERE name <> 'client_connection_check_interval'"
+        " OR pg_catalog.current_setting(name, true) IS NOT NULL AND pg_catalog.version() LIKE '%%linux%%'",
         db->pooled ? "true" : "false", interval, interval, idle_limit_seconds(db->timeout_ms) * 1000);
 }
 
@@ -77,8 +78,15 @@ static bool start_session(struct db *db, struct error *err)
     AUTO(arena_free) struct arena arena = {0};
 
     if (!db->pooled)
-        return db_execute(db, settings_sql(db, &arena), NO_PARAMS, err);
+        return db_run(
+            db,
+            &(struct statement){.sql = arena_printf(&arena, "%s%s", pq_connection(db) ? PQ_ANY_SERVER : "",
+                                                    settings_sql(db, &arena)),
+                                .script = true},
+            err);
     db->prelude.size = 0;
+    /* SQL that committed by itself may have left these, and they decide which ledger is found. */
+    buffer_add_text(&db->prelude, "SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT; ");
     buffer_add_text(&db->prelude, settings_sql(db, &arena));
     return true;
 }
@@ -100,6 +108,18 @@ static bool tag_session(struct db *db, const char *tag, struct error *err)
     return true;
 }
 
+/* The watchdog and later attempts know the session by its name, which a user's statement may have changed. */
+static bool keep_tag(struct db *db, struct error *err)
+{
+    AUTO(buffer_free) struct buffer sql = {0};
+    const char *name = PQparameterStatus(pq_connection(db), "application_name");
+
+    if (name && strcmp(name, db->tag) == 0)
+        return true;
+    add_tag(db, &sql);
+    return db_run(db, &(struct statement){.sql = buffer_text(&sql) + 1, .script = true}, err);
+}
+
 static bool run_step(struct db *db, struct statement *statement, struct error *err)
 {
     /* psqlODBC never frees what it has prepared for a command that takes no parameters, and reuses the name.
@@ -107,7 +127,8 @@ static bool run_step(struct db *db, struct statement *statement, struct error *e
     statement->verbatim = pq_connection(db) || statement->params.count;
     return postgresql_check_single(db, statement->sql, err) &&
            (db_run(db, statement, err) ||
-            (strstr(err->message, "multiple commands") && sql_refuse_several(err)));
+            (strstr(err->message, "multiple commands") && sql_refuse_several(err))) &&
+           keep_tag(db, err);
 }
 
 /*
@@ -239,15 +260,29 @@ static const char list_references[] =
     "WITH RECURSIVE target AS (SELECT pg_catalog.to_regclass(quote_ident(?) || '.' || quote_ident(?))::oid AS oid),"
     " below AS (SELECT oid FROM target UNION SELECT i.inhrelid FROM below JOIN pg_catalog.pg_inherits i ON i.inhparent = below.oid),"
     " family AS (SELECT oid FROM below UNION SELECT pg_catalog.pg_partition_ancestors(oid) FROM target),"
-    " refs AS (SELECT k.oid, k.conrelid, a.attname, b.attname AS referred, k.confdeltype IN ('c', 'n', 'd') AS cascades"
+    " refs AS (SELECT k.oid, k.conrelid, a.attname, b.attname AS referred, k.confdeltype IN ('c', 'n', 'd') AS cascades, k.condeferrable"
     "  FROM pg_catalog.pg_constraint k CROSS JOIN unnest(k.conkey, k.confkey) u(own, other)"
     "  JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, u.own)"
     "  JOIN pg_catalog.pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, u.other)"
     "  WHERE k.confrelid IN (SELECT oid FROM family) AND k.conparentid = 0"
-    "  UNION ALL SELECT c.oid, c.oid, 'tableoid', 'tableoid', true FROM below JOIN pg_catalog.pg_class c USING (oid)"
+    "  UNION ALL SELECT c.oid, c.oid, 'tableoid', 'tableoid', true, false FROM below JOIN pg_catalog.pg_class c USING (oid)"
     "  WHERE NOT c.relispartition AND c.oid <> (SELECT oid FROM target))"
-    " SELECT refs.oid, n.nspname, c.relname, attname, referred, cascades::int FROM refs"
+    " SELECT refs.oid, n.nspname, c.relname, attname, referred, cascades::int, condeferrable::int FROM refs"
     " JOIN pg_catalog.pg_class c ON c.oid = conrelid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace ORDER BY 1";
+
+/* The schema is matched exactly, or else in another letter case. A queue's own is passed over. */
+static const char list_schema[] =
+    "SELECT n.nspname, c.relname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
+    " WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND n.oid = (SELECT s.oid FROM pg_catalog.pg_namespace s,"
+    " coalesce(CAST(? AS text), pg_catalog.current_schema()) wanted WHERE lower(s.nspname) = lower(wanted COLLATE \"C\")"
+    " ORDER BY s.nspname <> wanted COLLATE \"C\" LIMIT 1) AND NOT (n.nspname = 'waybill' AND EXISTS ("
+    "SELECT FROM pg_catalog.pg_class q WHERE q.relnamespace = n.oid AND q.relname = 'job_archive')) ORDER BY 2";
+
+/* TRUNCATE ignores snapshots. */
+static const char *hold_source(struct arena *arena, const char *table)
+{
+    return arena_printf(arena, "LOCK TABLE %s IN ACCESS SHARE MODE", table);
+}
 
 const struct dialect postgresql_dialect = {
     .name = "postgresql",
@@ -269,6 +304,12 @@ const struct dialect postgresql_dialect = {
     .list_tables = "SELECT relname FROM pg_catalog.pg_class WHERE relname LIKE ? AND relkind = 'r'"
                    " AND pg_catalog.pg_table_is_visible(oid)",
     .list_references = list_references,
+    .defer_references = "SET CONSTRAINTS ALL DEFERRED",
+    .list_schema = list_schema,
+    .hold_source = hold_source,
+    .bound_text = postgresql_bound_text,
+    .list_open = postgresql_list_open,
+    .to_see_open = "read from the primary, not a standby",
     .session_busy = "SELECT 1" TAGGED_SESSIONS " AND wait_event_type IS DISTINCT FROM 'Client'",
     .classify = classify,
     .answered = answered,

@@ -9,6 +9,9 @@ bool postgresql_describe_query(struct db *db, struct arena *arena, const char *q
                                struct table *table, struct error *err);
 bool postgresql_column_type(struct db *db, struct arena *arena, const struct column *source,
                             struct table_budget *budget, const char **type, struct error *err);
+const char *postgresql_bound_text(struct arena *arena, const struct column *column, const char *expression);
+bool postgresql_list_open(struct db *db, struct arena *arena, struct rows *names, bool *visible,
+                          struct error *err);
 bool postgresql_read(struct db *db, const struct selection *selection, struct row_sink sink,
                      struct error *err);
 /* psqlODBC runs each part of a text that has semicolons, which would let a query end its read-only

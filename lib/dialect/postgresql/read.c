@@ -140,7 +140,7 @@ static bool read_by_cursor(struct db *db, const char *select, const struct selec
             db_run(db, &(struct statement){.sql = buffer_text(&sql), .sink = {take_text_row, &cursor}}, err);
     } while (fetched && pager_turn(&cursor.pager));
     row_space_free(&cursor.row);
-    return fetched;
+    return fetched && (!selection->shares_snapshot || db_execute(db, "CLOSE waybill_rows", NO_PARAMS, err));
 }
 
 static const char *fetch_pattern(const struct column *column, bool binary)
@@ -173,4 +173,29 @@ bool postgresql_read(struct db *db, const struct selection *selection, struct ro
     sql_add_source(db, &sql, selection);
     return binary ? copy_read(db, buffer_text(&sql), &selection->columns, sink, err)
                   : read_by_cursor(db, buffer_text(&sql), selection, sink, err);
+}
+
+const char *postgresql_bound_text(struct arena *arena, const struct column *column, const char *expression)
+{
+    return arena_printf(arena, "%s%s::text", expression,
+                        column->type.kind == TYPE_DECIMAL ? "::numeric" : "");
+}
+
+/*
+ * Every transaction holds a lock on its own virtual id, even before it writes. A prepared one has given that
+ * up. Autovacuum has no user, and our own extracts cannot write.
+ */
+bool postgresql_list_open(struct db *db, struct arena *arena, struct rows *names, bool *visible,
+                          struct error *err)
+{
+    static const char *const queries[] = {
+        "SELECT 1 WHERE NOT pg_catalog.pg_is_in_recovery()",
+        "SELECT l.virtualxid FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)"
+        " WHERE l.locktype = 'virtualxid' AND l.mode = 'ExclusiveLock' AND pid <> pg_catalog.pg_backend_pid()"
+        " AND a.datname = pg_catalog.current_database() AND a.usesysid IS NOT NULL AND a.application_name NOT LIKE 'waybill % source'"
+        " UNION ALL SELECT '" OPEN_UNKNOWN
+        "' FROM pg_catalog.pg_prepared_xacts WHERE database = pg_catalog.current_database()",
+    };
+
+    return sql_list_open(db, arena, queries, names, visible, err);
 }

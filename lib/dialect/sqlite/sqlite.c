@@ -154,6 +154,26 @@ const char *sqlite_without_comments(const char *sql, struct arena *arena)
     return text;
 }
 
+/* A condition knows the columns by the query's names for them. */
+static void add_query_table(const struct db *db, struct buffer *sql, const struct selection *selection)
+{
+    buffer_add_text(sql, " FROM " QUERY_TABLE);
+    if (!selection->where)
+        return;
+    buffer_add_text(sql, " WHERE rowid IN (SELECT waybill_row FROM (SELECT rowid AS waybill_row");
+    for (size_t i = 0; i < selection->table->width; i++) {
+        buffer_printf(sql, ", c%zu AS ", i);
+        sql_add_name(db, sql, selection->table->columns[i].name);
+    }
+    buffer_printf(sql, " FROM " QUERY_TABLE ") WHERE %s)", selection->where);
+}
+
+static const char *bound_text(struct arena *arena, const struct column *column, const char *expression)
+{
+    (void)column;
+    return arena_printf(arena, "quote(%s)", expression);
+}
+
 static bool read_rows(struct db *db, const struct selection *selection, struct row_sink sink,
                       struct error *err)
 {
@@ -175,7 +195,7 @@ static bool read_rows(struct db *db, const struct selection *selection, struct r
         buffer_printf(&sql, " AS waybill_%zu", i);
     }
     if (selection->query)
-        buffer_add_text(&sql, " FROM " QUERY_TABLE);
+        add_query_table(db, &sql, selection);
     else
         sql_add_source(db, &sql, &filtered);
     row_space_init(&reader.row, selection->columns.count);
@@ -276,13 +296,19 @@ const struct dialect sqlite_dialect = {
     .list_tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE ?",
     .list_references = "SELECT k.id || '.' || t.name, t.schema, t.name, k.\"from\", coalesce(k.\"to\","
                        " (SELECT name FROM pragma_table_info(k.\"table\", t.schema) WHERE pk = k.seq + 1)),"
-                       " k.on_delete NOT IN ('RESTRICT', 'NO ACTION')"
+                       " k.on_delete NOT IN ('RESTRICT', 'NO ACTION'), 1"
                        " FROM pragma_table_list t, pragma_foreign_key_list(t.name, t.schema) k"
                        " WHERE t.schema = ? AND k.\"table\" = ? COLLATE NOCASE"
                        " AND (SELECT * FROM pragma_foreign_keys) ORDER BY 1",
     .classify = classify,
     .start_session = start_session,
     .run_step = run_step,
+    .plain_text = sqlite_without_comments,
+    .bound_text = bound_text,
+    .defer_references = "PRAGMA defer_foreign_keys = ON",
+    .list_schema =
+        "SELECT schema, name FROM pragma_table_list WHERE schema = coalesce(?, 'main') COLLATE NOCASE"
+        " AND type = 'table' AND substr(name, 1, 7) <> 'sqlite_' ORDER BY 2",
     .locate_ledger = "SELECT 'main.waybill_ledger'",
     .check_durability = check_durability,
     .describe_table = sqlite_describe_table,

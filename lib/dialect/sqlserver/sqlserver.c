@@ -273,6 +273,45 @@ static const char *constraint_columns(struct db *db, struct arena *arena, const 
         PARAMS(value_text(sql_table(db, arena, &table->name)), message, message, message));
 }
 
+/* No transaction that is still open has a version below MIN_ACTIVE_ROWVERSION. */
+static const char *bound_text(struct arena *arena, const struct column *column, const char *expression)
+{
+    if (column->is_row_version)
+        return arena_printf(
+            arena,
+            "CONVERT(varchar(18), CAST(CASE WHEN %s >= MIN_ACTIVE_ROWVERSION() THEN MIN_ACTIVE_ROWVERSION()"
+            " ELSE %s END AS binary(8)), 1)",
+            expression, expression);
+    return column->type.kind == TYPE_TEXT || column->type.kind == TYPE_INTEGER
+               ? expression
+               : arena_printf(arena, "CONVERT(varchar(60), %s, %d)", expression,
+                              column->type.kind == TYPE_FLOAT ? 3 : 126);
+}
+
+static const char *bound_literal(struct arena *arena, const struct column *column, const char *literal)
+{
+    char *copy = arena_text(arena, literal);
+
+    if (column->type.kind != TYPE_TEXT && strchr(copy, ' '))
+        *strchr(copy, ' ') = 'T';
+    return copy;
+}
+
+static bool list_open(struct db *db, struct arena *arena, struct rows *names, bool *visible,
+                      struct error *err)
+{
+    static const char *const queries[] = {
+        "SELECT 1 WHERE HAS_PERMS_BY_NAME(NULL, NULL, 'VIEW SERVER STATE') = 1"
+        " AND CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS varchar(20)) = 'READ_WRITE'",
+        /* A statement in autocommit mode shows only as a request. */
+        "SELECT r.transaction_id FROM sys.dm_exec_requests r JOIN sys.dm_exec_sessions s ON s.session_id = r.session_id"
+        " WHERE s.is_user_process = 1 AND r.session_id <> @@SPID AND r.transaction_id <> 0"
+        " UNION SELECT transaction_id FROM sys.dm_tran_session_transactions WHERE session_id <> @@SPID",
+    };
+
+    return sql_list_open(db, arena, queries, names, visible, err);
+}
+
 const struct dialect sqlserver_dialect = {
     .name = "sqlserver",
     .products = {"Microsoft SQL Server", "sqlserver", "mssql"},
@@ -328,6 +367,13 @@ const struct dialect sqlserver_dialect = {
        comes. */
     .lend_session = "SET XACT_ABORT ON; IF @@TRANCOUNT > 0 SET IMPLICIT_TRANSACTIONS ON",
     .run_step = run_step,
+    .list_schema = "SELECT " NAME_OF("SCHEMA_NAME(schema_id)") ", " NAME_OF(
+        "name") " FROM sys.tables"
+                " WHERE schema_id = SCHEMA_ID(COALESCE(?, SCHEMA_NAME())) AND is_ms_shipped = 0 ORDER BY name",
+    .bound_text = bound_text,
+    .bound_literal = bound_literal,
+    .list_open = list_open,
+    .to_see_open = "grant this login VIEW SERVER STATE on the primary, or use a rowversion as the cursor",
     .regain_session = regain_session,
     .locate_ledger =
         "SELECT QUOTENAME(DB_NAME()) + '.' + QUOTENAME(COALESCE(OBJECT_SCHEMA_NAME(OBJECT_ID('waybill_ledger')), 'dbo'))"

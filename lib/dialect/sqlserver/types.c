@@ -151,6 +151,7 @@ static struct column read_column(const struct rows *rows, size_t row, struct are
     int64_t length = rows_integer(rows, row, BYTES) / (known->type.traits & TRAIT_UTF16 ? 2 : 1);
     int64_t code_page = rows_integer(rows, row, CODE_PAGE);
     bool is_version = !strcmp(name, "timestamp") || !strcmp(name, "rowversion");
+
     struct column column = {
         .name = rows_text(rows, row, NAME),
         .type = type_of(known, known->measure == LENGTH ? length : rows_integer(rows, row, PRECISION),
@@ -159,6 +160,7 @@ static struct column read_column(const struct rows *rows, size_t row, struct are
         .not_null = !rows_integer(rows, row, NULLABLE),
         .generated = rows_integer(rows, row, GENERATED) || is_version,
         .fixed = rows_integer(rows, row, IDENTITY),
+        .is_row_version = is_version,
     };
 
     /* A copy of a row version must take the values that it is given. */

@@ -1,0 +1,27 @@
+/* The tables of a batch: a payload's one table, or those that its `tables` name and match. */
+#pragma once
+
+#include "dialect/dialect.h"
+#include "transfer/payload.h"
+
+/* Each is a payload for one table. */
+struct members {
+    struct payload *items;
+    size_t count;
+};
+
+bool members_expand(struct db *db, const struct payload *payload, struct arena *arena, struct members *set,
+                    struct error *err);
+/* What a spool must note about one of them, and its payload again from that note. */
+json_t *members_note(const struct payload *table);
+bool members_from_note(const struct payload *payload, const json_t *note, struct arena *arena,
+                       struct payload *table);
+
+/* Its name in results, which no other in the set has. */
+const char *members_label(const struct payload *table, struct arena *arena);
+/* Puts the table's name before the error, if it is one of several. Always false. */
+bool members_blame(const struct payload *table, struct error *err);
+/* Gives NULL for a table that is read whole. */
+bool members_find_cursor(const struct payload *table, const struct table *source,
+                         const struct column **column, struct error *err);
+bool table_is_ours(const char *name);

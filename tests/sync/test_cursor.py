@@ -1,0 +1,255 @@
+"""Increments."""
+import json
+import random
+import threading
+
+import pytest
+
+from harness.databases import ENGINES
+from harness.relay import CUT, final_commit
+from harness.servers import Postgres
+from harness.util import until
+from harness.waybill import payload
+
+STAMP = {"postgresql": "timestamp(6)", "mariadb": "datetime(6)", "sqlite": "DATETIME"}
+INCREMENT = payload("t", mode="upsert", cursor="changed")
+
+
+@pytest.fixture
+def table(pair):
+    """Makes a source with the table "t"."""
+
+    def make(source, target):
+        src, dst = pair(source, target)
+        if source == "mariadb":
+            src.server.admin(f"GRANT PROCESS ON *.* TO {src.user}")
+        src.run(f"CREATE TABLE t (id integer PRIMARY KEY, changed {STAMP[src.engine]} NULL, n integer DEFAULT 0)")
+        src.add = lambda number, changed: src.run("INSERT INTO t (id, changed) VALUES (%s, %s)", [number, changed])
+        dst.ids = lambda: [number for number, in dst.run("SELECT id FROM t ORDER BY id")]
+        return src, dst
+
+    return make
+
+
+def fill(waybill, src, job=INCREMENT):
+    for day in range(1, 6):
+        src.add(day, f"2020-01-0{day} 10:00:00")
+    assert waybill.transfer(job).result["rows"] == 5
+    assert waybill.transfer(job).result["rows"] == 1
+
+
+@pytest.mark.parametrize("source, target", zip(ENGINES, ENGINES[2:] + ENGINES[:2]))
+@pytest.mark.parametrize("year", [2020, 2030])
+def test_ties_and_nulls(waybill, table, source, target, year):
+    src, dst = table(source, target)
+    for number in (1, 2, 3):
+        src.add(number, f"{year}-02-11 08:00:00.123456")
+    src.add(0, f"{year}-02-11 08:00:00.123455")
+    first = waybill.transfer(INCREMENT)
+    src.add(4, f"{year}-02-11 08:00:00.123456"), src.add(5, None)
+
+    second, third = waybill.transfer(INCREMENT).result, waybill.transfer(INCREMENT).result
+
+    assert dst.ids() == [0, 1, 2, 3, 4, 5]
+    assert (second["rows"], second["inserted"], third["inserted"], third["updated"]) == (5, 2, 0, 0)
+    bound = f"'{year}-02-11 08:00:00.123456'"
+    assert dst.run("SELECT bound FROM waybill_cursor") == [(bound,)]
+    assert dst.value("SELECT cursor_bound FROM waybill_ledger WHERE batch_id = %s", [first.batch_id]) == bound
+
+
+@pytest.mark.parametrize(
+    "source, written",
+    [("postgresql", True), ("postgresql", False), ("psqlodbc", True), ("mariadb", True), ("mariadb", False)],
+)
+def test_a_transaction_that_commits_late(waybill, table, source, written):
+    src, dst = table(source, "sqlite")
+    fill(waybill, src)
+    late = src.connect().cursor()
+    insert = "INSERT INTO t VALUES (7, '2020-02-01 09:00:00', 0)"
+    late.execute("BEGIN"), late.execute(insert if written else "SELECT * FROM t")
+    src.add(8, "2020-02-01 09:00:30")
+
+    assert waybill.transfer(INCREMENT).result["cursor"]["pending"].startswith("'2020-02-01 09:00:30")
+    waybill.transfer(INCREMENT)
+    late.execute("SELECT 1" if written else insert), late.execute("COMMIT")
+    # One that began after the mark does not hold it back.
+    late.execute("BEGIN"), late.execute("SELECT * FROM t")
+    if source == "mariadb":
+        late.execute("COMMIT")
+    waybill.transfer(INCREMENT)
+
+    assert dst.ids() == [1, 2, 3, 4, 5, 7, 8]
+    assert waybill.transfer(INCREMENT).result["rows"] == 1
+    late.connection.close()
+
+
+def test_one_date_in_the_future_hides_no_later_row(waybill, table):
+    src, dst = table("postgresql", "postgresql")
+    fill(waybill, src)
+    src.add(6, "2999-01-01"), src.add(7, "infinity")
+    waybill.transfer(INCREMENT)
+    src.run("INSERT INTO t VALUES (8, now() - interval '1 min')")
+
+    assert waybill.transfer(INCREMENT).result["rows"] == 3
+    assert dst.ids() == list(range(1, 9))
+
+
+CHANGES = {
+    "dropped": ("dst", "DROP TABLE t"),
+    "emptied": ("dst", "DELETE FROM t"),
+    "put back": ("dst", "DELETE FROM t WHERE id > 2"),
+    "put back before an update": ("dst", "UPDATE t SET changed = '2019-01-01 00:00:00', n = 9"),
+    "ledger put back": ("dst", "DELETE FROM waybill_ledger; DELETE FROM t WHERE id = 1"),
+    "reset": ("dst", "DELETE FROM waybill_cursor WHERE target_table = 't'; DELETE FROM t WHERE id = 1"),
+    "tampered": (
+        "dst",
+        "UPDATE waybill_cursor SET state = replace(state, '2020', ''' OR x'); DELETE FROM t WHERE id = 1",
+    ),
+    "source put back": ("src", "UPDATE t SET changed = '2019-01-01 00:00:00'"),
+    "column added": ("src", "ALTER TABLE t ADD grade integer DEFAULT 3"),
+}
+
+
+@pytest.mark.parametrize("target", ["postgresql", "mariadb", "sqlite"])
+def test_it_catches_up_by_itself(waybill, table, target):
+    src, dst = table("postgresql", target)
+    job = {**INCREMENT, "new_columns": "add"}
+    fill(waybill, src, job)
+
+    for name, (side, sql) in CHANGES.items():
+        {"src": src, "dst": dst}[side].run(sql)
+        assert waybill.transfer(job).result["cursor"]["from"] is None, name
+        assert waybill.transfer(payload("t"), kind="compare").result["equal"] == 5, name
+        assert waybill.transfer(job).result["cursor"]["from"], name
+
+
+def test_a_changed_filter_or_source_reads_everything(waybill, table, database):
+    src, dst = table("postgresql", "postgresql")
+    fill(waybill, src, {**INCREMENT, "source": {"connection": "src", "table": "t", "where": "id > 0 -- all"}})
+    src.add(0, "2001-01-01")
+    assert waybill.transfer(INCREMENT).result["inserted"] == 1
+
+    other = waybill.connect("src", database("postgresql"))
+    other.run("CREATE TABLE t (id integer PRIMARY KEY, changed timestamp(6), n integer)")
+    other.run("INSERT INTO t VALUES (8, '2001-01-01', 0), (9, '2021-01-01', 0)")
+    waybill.daemons.pop().stop()
+    assert waybill.transfer(INCREMENT).result["inserted"] == 2
+
+
+@pytest.mark.parametrize("source", ENGINES)
+def test_append_from_a_query_adds_only_new_keys(waybill, table, source):
+    src, dst = table(source, "postgresql")
+    query = f"SELECT id, n FROM t WHERE n >= {'$1' if source == 'postgresql' else '?'} -- all of them"
+    job = payload({"query": query, "params": [0]}, "t", cursor="id", key="id", lookback=2)
+    for number in range(1, 10):
+        src.add(number, None)
+    waybill.transfer(job)
+    src.run("UPDATE t SET n = 5"), src.add(10, None)
+
+    result = waybill.transfer(job).result
+
+    assert (result["rows"], result["inserted"], result["updated"]) == (4, 1, 0)
+    assert dst.run("SELECT count(*), sum(n) FROM t") == [(10, 0)]
+
+
+def test_without_sight_of_open_transactions_it_needs_a_lookback(waybill, table):
+    src, dst = table("mariadb", "postgresql")
+    src.user = f"blind_{src.name}"
+    src.server.admin(f"GRANT SELECT ON {src.name}.* TO {src.user} IDENTIFIED BY '{src.password}'")
+    waybill.refuse(INCREMENT, "not permitted", "PROCESS", '"lookback"')
+
+    job = {**INCREMENT, "lookback": "10 minutes"}
+    fill(waybill, src, job)
+    src.add(6, "2020-01-05 09:51:00")
+    waybill.transfer(job)
+    assert dst.ids() == [1, 2, 3, 4, 5, 6]
+
+
+def test_so_does_a_standby(waybill, table, postgres):
+    src, _ = table("postgresql", "sqlite")
+    with Postgres() as primary, Postgres(standby_of=primary) as standby:
+        src.port, src.name = standby.port, "postgres"
+        query = payload("SELECT 1 AS id", "t", cursor="id", key="id")
+        waybill.refuse(query, "not permitted", "primary", '"lookback"')
+        waybill.transfer({**query, "lookback": 100})
+
+
+def test_what_cannot_work_is_refused(waybill, table):
+    src, _ = table("postgresql", "postgresql")
+    src.run("CREATE TABLE keyless AS SELECT now() AS changed, true AS flag")
+    for job, reason, words in [
+        (payload("keyless", cursor="changed"), "bad payload", "needs a key"),
+        (payload("keyless", cursor="flag", key="changed"), "bad payload", "cannot be a cursor"),
+        (payload("t", cursor="chnaged"), "unknown column", 'Did you mean "changed"'),
+        (payload("t", cursor="changed", mode="mirror"), "bad payload", "mirror"),
+        (payload("t", cursor="changed", apply="SELECT 1"), "bad payload", "apply"),
+        (payload("t", cursor="changed", lookback=5), "bad payload", "does not suit"),
+        (payload("t", cursor="changed", lookback="soon"), "bad payload", "lookback"),
+        (payload("t", lookback="5m"), "bad payload", "cursor"),
+    ]:
+        waybill.refuse(job, reason, words)
+
+
+def test_a_refused_batch_moves_no_cursor_and_a_retry_notices_an_emptied_target(waybill, table, relay):
+    src, dst = table("postgresql", "postgresql")
+    link = relay(dst)
+
+    fill(waybill, src)
+    src.add(6, "2020-02-01")
+    dst.run("ALTER TABLE t ADD CONSTRAINT small CHECK (id < 6)")
+    waybill.refuse(INCREMENT, "constraint violated")
+    assert dst.value("SELECT bound FROM waybill_cursor") == "'2020-01-05 10:00:00'"
+    dst.run("ALTER TABLE t DROP CONSTRAINT small")
+
+    link.when(final_commit(), CUT, then=lambda: waybill.command("pause"))
+    job = waybill.first_attempt(INCREMENT)
+    dst.run("TRUNCATE t")
+    waybill.queue.run("SELECT waybill.resume()")
+
+    waybill.done(job.id)
+    assert dst.ids() == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("source, target", [("postgresql", "mariadb"), ("mariadb", "postgresql")])
+def test_a_schedule_under_writers_and_cuts_ends_with_no_difference(waybill, table, relay, source, target):
+    src, dst = table(source, target)
+    links = [relay(src), relay(dst)]
+    waybill.start(lease="1s")
+    waybill.queue.run(
+        "INSERT INTO waybill.schedule (name, cron, payload, max_tries) VALUES ('t', '* * * * *', %s, 1000)",
+        [json.dumps(INCREMENT)],
+    )
+    stop = threading.Event()
+    now = "now(6)" if source == "mariadb" else "now()"
+
+    def write(lane):
+        chance, cursor = random.Random(lane), src.connect().cursor()
+        for step in range(1, 10**9):
+            cursor.execute("BEGIN")
+            cursor.execute(f"INSERT INTO t VALUES ({step * 10 + lane}, {now}, 0)")
+            cursor.execute(f"UPDATE t SET n = n + 1, changed = {now} WHERE id = {chance.randint(1, step) * 10 + lane}")
+            stopping = stop.wait(chance.choice([0.001, 0.01, 0.4 * lane]))
+            cursor.execute("COMMIT")
+            if stopping:
+                return cursor.connection.close()
+
+    writers = [threading.Thread(target=write, args=[lane]) for lane in range(4)]
+    for writer in writers:
+        writer.start()
+    try:
+        for run in range(1, 13):
+            if run % 2:
+                links[run // 2 % 2].when(final_commit() if run % 4 == 3 else b"max(", CUT)
+            waybill.queue.run("UPDATE waybill.schedule SET next_run = now()")
+            until(lambda: waybill.queue.count("waybill.job WHERE status = 'done'") >= run)
+    finally:
+        stop.set()
+        for writer in writers:
+            writer.join()
+    waybill.done(waybill.submit(INCREMENT))
+
+    result = waybill.done(waybill.submit(payload("t"), kind="compare")).result
+    assert result["equal"] == src.count("t") == dst.count("t") > 20
+    assert dst.value("SELECT sum(n) FROM t") == src.value("SELECT sum(n) FROM t")
+    assert waybill.queue.count("waybill.job WHERE result #>> '{cursor,from}' IS NOT NULL") > 2
+    assert waybill.queue.count("waybill.failure") > 2
