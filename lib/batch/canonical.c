@@ -14,6 +14,15 @@ static void add_form(struct buffer *out, enum value_form form, const char *bytes
     row_encode(out, &value, 1);
 }
 
+static void write_digits(struct buffer *out, const struct decimal *decimal)
+{
+    buffer_add_text(out, decimal->negative && decimal->count ? "-0." : "0.");
+    for (int64_t i = 0; i < decimal->count; i++)
+        buffer_add_byte(out, (char)('0' + decimal_digit(decimal, i)));
+    buffer_add_byte(out, 'e');
+    integer_write(out, decimal->count ? decimal->point : 0);
+}
+
 /* 1, 1.0 and 1e0 are one number. */
 static bool add_number(struct buffer *out, const struct value *value)
 {
@@ -33,11 +42,7 @@ static bool add_number(struct buffer *out, const struct value *value)
         row_encode(out, &(struct value){.form = VALUE_INTEGER, .integer = integer}, 1);
         return true;
     }
-    buffer_add_text(&digits, decimal.negative ? "-0." : "0.");
-    for (int64_t i = 0; i < decimal.count; i++)
-        buffer_add_byte(&digits, (char)('0' + decimal_digit(&decimal, i)));
-    buffer_add_byte(&digits, 'e');
-    integer_write(&digits, decimal.point);
+    write_digits(&digits, &decimal);
     add_form(out, VALUE_TEXT, digits.data, digits.size, 'n');
     return true;
 }
@@ -48,16 +53,39 @@ static int add_dumped(const char *bytes, size_t size, void *out)
     return 0;
 }
 
-/* Such a column keeps neither white space nor the order of keys. Numbers that jansson would round stay as
- * text. */
+/* jansson would round numbers, so each becomes a string with a mark that no column's JSON can hold. */
+static void quote_numbers(struct buffer *out, const char *at, const char *end)
+{
+    for (bool in_string = false; at < end;) {
+        size_t size = 0;
+        struct decimal decimal;
+
+        while (!in_string && at + size < end && at[size] &&
+               strchr(size ? "0123456789+-.eE" : "0123456789-", at[size]))
+            size++;
+        if (size && decimal_parse(at, size, &decimal)) {
+            buffer_add_text(out, "\"\\u0000");
+            write_digits(out, &decimal);
+            buffer_add_byte(out, '"');
+        } else {
+            size = in_string && *at == '\\' && at + 1 < end ? 2 : 1;
+            in_string ^= *at == '"';
+            buffer_add(out, at, size);
+        }
+        at += size;
+    }
+}
+
+/* Such a column keeps neither white space, nor the order of keys, nor how a number was written. */
 static bool add_json(struct buffer *out, const struct value *value)
 {
     AUTO(buffer_free) struct buffer text = {0};
 
-    if (json_text_inexact_number(value->bytes, value->size, &(size_t){0}))
-        return false;
+    quote_numbers(&text, value->bytes, value->bytes + value->size);
 
-    json_auto_t *json = json_loadb(value->bytes, value->size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+    json_auto_t *json = json_loadb(buffer_text(&text), text.size,
+                                   JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL);
+    text.size = 0;
     if (!json ||
         json_dump_callback(json, add_dumped, &text, JSON_ENCODE_ANY | JSON_SORT_KEYS | JSON_COMPACT) != 0)
         return false;

@@ -177,6 +177,7 @@ struct dialect {
     /* Names each other transaction that may yet write, in a way that holds for as long as it lasts. */
     bool (*list_open)(struct db *db, struct arena *arena, struct rows *names, bool *visible,
                       struct error *err);
+    const char *clock_lag;   /* SQL for the seconds by which the server's own time zone is behind UTC */
     const char *to_see_open; /* what a user can do if they are not visible */
 
     /* Marks the session so that other sessions can find it. */

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "batch/row.h"
 #include "dialect/sql.h"
+#include "transfer/bound.h"
 #include "transfer/transfer.h"
 
 #define ANCHOR_SIZE_LIMIT (4 * KIB)
@@ -94,15 +95,19 @@ bool anchor_choose(struct transfer *transfer, const char **anchor, struct error 
     const char *order = written_cursor(&part->plan)
                             ? sql_name(transfer->target, arena, written_cursor(&part->plan)->name)
                             : STAGE_ROW;
+    const char *eligible = arena_printf(arena, STAGE_ROW " > 0 AND %s IS NOT NULL", order);
     struct rows newest;
     bool found = false;
 
+    /* A stray date in the future would stay the newest, and be in every backup. */
+    if (written_cursor(&part->plan) && member_text(json_object_get(part->increment, "settled"), "past"))
+        eligible =
+            sql_both(arena, eligible, bound_not_future(transfer->target, written_cursor(&part->plan), arena));
     load_init(&load, transfer);
     if (!sql_select_first(transfer->target, arena, 1,
-                          arena_printf(arena,
-                                       STAGE_ROW " FROM %s WHERE " STAGE_ROW
-                                                 " > 0 AND %s IS NOT NULL ORDER BY %s DESC, 1 DESC",
-                                       part->stage_sql, order, order),
+                          arena_printf(arena, STAGE_ROW " FROM %s WHERE %s ORDER BY %s DESC%s",
+                                       part->stage_sql, eligible, order,
+                                       written_cursor(&part->plan) ? ", 1 DESC" : ""),
                           &newest, err) ||
         (newest.count && !encode_row(&load, rows_integer(&newest, 0, 0), &chosen, err)) ||
         (chosen.size && !anchor_find(transfer->target, &part->plan, buffer_text(&chosen), &found, err)))

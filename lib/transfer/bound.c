@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <poll.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "base/system.h"
@@ -46,7 +47,8 @@ bool bound_check_column(const struct column *column, const struct lookback *look
 
 bool bound_is_literal(const char *text)
 {
-    static const char plain[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz:. +-_/";
+    static const char plain[] =
+        "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz:. +-_/#,=()<>|~!*&^%";
     struct decimal decimal;
 
     if (!text || strlen(text) > 200)
@@ -138,7 +140,7 @@ const char *bound_filter(const struct db *db, const struct column *column, const
                         past ? arena_printf(arena, " AND %s >= %s", name, past) : "");
 }
 
-/* NULL if there is no such value, or it has characters that a literal could not safely hold. */
+/* NULL if there is no such value. */
 static bool read_highest(const struct source *source, const struct column *column, const char *condition,
                          struct arena *arena, const char **literal, struct error *err)
 {
@@ -161,9 +163,11 @@ static bool read_highest(const struct source *source, const struct column *colum
     *literal = rows_text(&rows, 0, 0);
     if (*literal && !is_numeric(column) && !(column->type.traits & TRAIT_LOOSE) && !column->is_row_version)
         *literal = arena_printf(arena, "'%s'", *literal);
-    if (!bound_is_literal(*literal))
-        *literal = NULL;
-    return true;
+    if (!*literal || bound_is_literal(*literal))
+        return true;
+    error_put(err, ERROR_VALUE, "column \"%s\" cannot be a cursor, as its highest value is %.200s",
+              column->name, *literal);
+    return error_hint(err, "Choose a timestamp, a number, or short text of ASCII letters and digits.");
 }
 
 bool bound_take_mark(const struct source *source, const struct column *column, const json_t *floor,
@@ -183,12 +187,31 @@ bool bound_take_mark(const struct source *source, const struct column *column, c
     if (!high)
         return true;
     *mark = json_pack("{s:s}", "high", high);
-    if (!read_moment(high, &micros) || micros <= now_micros())
+    if (!read_moment(high, &micros) || micros <= now_micros() - MICROS_A_DAY)
         return true;
 
-    const char *now = typed(db, column, moment_literal(column, now_micros(), arena), arena);
+    /* A clock time with no zone may be the server's local one. */
+    struct rows lag = {0};
+    if (column->type.kind != TYPE_INSTANT && db->dialect->clock_lag &&
+        !db_select(source->db, arena, db->dialect->clock_lag, NO_PARAMS, &lag, err))
+        return false;
+
+    int64_t now_there = now_micros() - MAX(rows_integer(&lag, 0, 0), 0) * MICROS_A_SECOND;
+    if (micros <= now_there)
+        return true;
+
+    const char *now = typed(db, column, moment_literal(column, now_there, arena), arena);
     return read_highest(source, column, arena_printf(arena, "%s < %s", name, now), arena, &past, err) &&
            json_object_set_new(*mark, "past", past ? json_string(past) : json_null()) == 0;
+}
+
+const char *bound_not_future(const struct db *db, const struct column *column, struct arena *arena)
+{
+    return !is_temporal(column)
+               ? NULL
+               : arena_printf(
+                     arena, "%s < %s", sql_name(db, arena, column->name),
+                     typed(db, column, moment_literal(column, now_micros() + MICROS_A_DAY, arena), arena));
 }
 
 bool bound_still_open(const json_t *earlier, const json_t *open)

@@ -19,6 +19,8 @@ bool bound_take_mark(const struct source *source, const struct column *column, c
 /* The condition on rows that may be new since that mark, or NULL for all rows. */
 const char *bound_filter(const struct db *db, const struct column *column, const json_t *mark,
                          const struct lookback *lookback, struct arena *arena);
+/* The condition that a value is not ahead of every clock; NULL if the column holds no times. */
+const char *bound_not_future(const struct db *db, const struct column *column, struct arena *arena);
 bool bound_check_column(const struct column *column, const struct lookback *lookback, struct error *err);
 /* Whether it is safe to put in SQL. What a target has stored is not trusted. */
 bool bound_is_literal(const char *text);

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "batch/canonical.h"
+#include "batch/number.h"
 #include "batch/row.h"
 #include "batch/sorter.h"
 #include "transfer/findings.h"
@@ -56,6 +57,13 @@ static void add_column(struct comparison *comparison, struct buffer *out, size_t
     canonical_add(out, value, of_source ? &route->source->type : &route->target->type, route->target,
                   of_source ? route->conversions : 0, &comparison->scratch);
     if (out == &comparison->key) {
+        struct decimal decimal;
+        int64_t whole;
+
+        /* So that they are listed in the order of numbers. */
+        if (value.form == VALUE_TEXT && route->target->type.kind == TYPE_DECIMAL &&
+            decimal_parse(value.bytes, value.size, &decimal) && decimal_to_integer(&decimal, &whole))
+            value = value_integer(whole);
         value.size = MIN(value.size, KEY_VALUE_LIMIT);
         row_encode(&comparison->shown, &value, 1);
     }

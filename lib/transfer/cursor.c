@@ -38,6 +38,18 @@ static const char *source_words(const struct payload *table, struct arena *arena
     return arena_text(arena, buffer_text(&text));
 }
 
+/* Jobs that move other columns, or by another cursor or mode, each have their own. */
+static const char *cursor_id(const struct payload *table, struct arena *arena)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+
+    buffer_printf(&text, "%s\n%s\n%s %d", members_label(table, arena), source_words(table, arena),
+                  table->cursor, table->mode);
+    for (size_t i = 0; i < table->source.columns.count; i++)
+        buffer_printf(&text, "\n%s", table->source.columns.names[i]);
+    return digest_of(buffer_text(&text), arena);
+}
+
 /* All that decides what a source row becomes. When it changes, every row is read again. */
 static const char *fingerprint(struct transfer *transfer, const struct plan *plan)
 {
@@ -137,11 +149,8 @@ static bool begin_increment(struct transfer *transfer, struct db *db, const stru
     if (!column)
         return true;
 
-    json_t *increment = json_pack(
-        "{s:s, s:b}", "id",
-        digest_of(arena_printf(arena, "%s\n%s", members_label(table, arena), source_words(table, arena)),
-                  arena),
-        "exact", column->is_row_version);
+    json_t *increment =
+        json_pack("{s:s, s:b}", "id", cursor_id(table, arena), "exact", column->is_row_version);
     json_object_set_new(note, "increment", increment);
     if (!bound_check_column(column, &table->lookback, err) ||
         !resume(transfer, table, &source, increment, err) ||

@@ -20,13 +20,11 @@ struct expansion {
 
 bool table_is_ours(const char *name)
 {
-    static const char *const prefixes[] = {"waybill_stage_", "waybill_check_"};
+
     static const char *const names[] = {"waybill_ledger", "waybill_chunk", "waybill_turn", "waybill_cursor",
                                         PROOF_TABLE};
-    bool ours = false;
+    bool ours = strncasecmp(name, "waybill_stage_", strlen("waybill_stage_")) == 0;
 
-    for (size_t i = 0; i < COUNT(prefixes); i++)
-        ours |= strncasecmp(name, prefixes[i], strlen(prefixes[i])) == 0;
     for (size_t i = 0; i < COUNT(names); i++)
         ours |= strcasecmp(name, names[i]) == 0;
     return ours;
@@ -110,7 +108,7 @@ static bool add_matching(struct expansion *expansion, const struct payload *entr
     for (size_t i = 0; i < tables.count; i++) {
         const struct table_name name = {rows_text(&tables, i, 0), rows_text(&tables, i, 1), .quoted = true};
 
-        if (table_is_ours(name.table) ||
+        if (table_is_ours(name.table) || strcasestr(name.table, "waybill_check_") == name.table ||
             fnmatch(pattern->table, name.table, FNM_CASEFOLD | FNM_NOESCAPE) != 0)
             continue;
         any = true;

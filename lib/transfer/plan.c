@@ -83,7 +83,9 @@ static bool lacks_key(const struct plan *plan, const char *why, struct error *er
               : plan->payload->mode == MODE_REPLACE ? " with \"max_rejects\""
                                                     : "",
               why);
-    return error_hint(err, "List the columns that identify a row in \"key\".");
+    return error_hint(
+        err, "List the columns that identify a row in \"key\"%s.",
+        plan->payload->is_member ? ", or set \"mode\": \"replace\", in an entry of this table's own" : "");
 }
 
 static bool plan_creation(struct db *db, struct arena *arena, struct plan *plan, struct error *err)
@@ -114,9 +116,8 @@ static bool route_missing(struct db *db, struct arena *arena, struct plan *plan,
     error_put(err, ERROR_NO_COLUMN, "target table \"%s\" has no column \"%s\"", plan->target.name.table,
               route->name);
     return error_hint(
-        err,
-        "Add it, \"rename\" it (the nearest is \"%s\"), or set \"new_columns\" to \"add\" or \"ignore\".",
-        nearest.best);
+        err, "Add it, \"rename\" it (the nearest is \"%s\"), or set \"new_columns\" to %s\"ignore\".",
+        nearest.best, plan->payload->compares ? "" : "\"add\" or ");
 }
 
 static bool route_columns(struct db *db, struct arena *arena, struct plan *plan, struct error *err)

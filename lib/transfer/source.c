@@ -42,7 +42,10 @@ static bool no_such_table(struct db *db, const struct table_name *name, struct a
         nearest_offer(&nearest, rows_text(&tables, i, 0));
     error_put(err, ERROR_NO_TABLE, "table \"%.200s\" does not exist", table_name_show(name, arena));
     error_put_hint(err, "Check the name and its schema, and that this login may read it.");
-    if (nearest.distance <= 3)
+    if (strpbrk(name->table, "*%,"))
+        error_put_hint(
+            err, "For several tables, give \"tables\" a list such as [\"a\", \"b\"], or a pattern with *.");
+    else if (nearest.distance <= 3)
         nearest_hint(&nearest, err);
     return false;
 }

@@ -80,7 +80,7 @@ BEGIN
 END $$;
 
 -- The next due job after `previous`: first those in doubt, which have no `level`, then those of one priority.
--- `closed` holds, as keys, the tables that an earlier job waits for.
+-- `closed` holds, as keys, the tables that an earlier job waits for, or the connection if it waits for all of them.
 CREATE OR REPLACE FUNCTION waybill.next_candidate(settings jsonb, queues text[], lane text, level integer,
                                                   previous waybill.job, held text[], closed jsonb)
 RETURNS waybill.job LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -105,7 +105,8 @@ BEGIN
         SELECT * INTO candidate FROM waybill.job
         WHERE status = 'ready' AND NOT parked AND queue = name AND priority = level
           AND (run_at, id) > (from_time, from_id) AND run_at <= coalesce(best.run_at, now())
-          AND (started_at IS NOT NULL OR (closed ? (turn || coalesce(turn_schema, ''))) IS NOT TRUE)
+          AND (started_at IS NOT NULL OR closed = '{}' OR turn IS NULL
+               OR NOT closed ?| ARRAY[turn || coalesce(turn_schema, ''), target_connection])
           AND (held = '{}' OR NOT needs && held)
           AND (lane = 'any' OR kind = 'sql' OR lane = 'short' AND NOT is_long)
         ORDER BY queue, priority, run_at, id LIMIT 1;
@@ -184,7 +185,8 @@ BEGIN
                 tidying := tidying OR NOT EXISTS (SELECT FROM waybill.job WHERE id = j.id AND (status = 'ready' AND NOT parked) IS TRUE);
                 CONTINUE;
             ELSIF j.turn IS NOT NULL AND waybill.turn_holder(j) IS NOT NULL THEN
-                closed := closed || jsonb_build_object(j.turn || coalesce(j.turn_schema, ''), true);
+                closed := closed || jsonb_build_object(CASE WHEN j.turn = md5(j.target_connection || '/')
+                    THEN j.target_connection ELSE j.turn || coalesce(j.turn_schema, '') END, true);
                 CONTINUE;
             END IF;
         END IF;

@@ -4,10 +4,16 @@ CREATE VIEW sys.nls_database_parameters (parameter, "VALUE") AS VALUES ('NLS_CHA
 CREATE VIEW sys.all_objects AS
 SELECT table_schema AS owner, table_name AS object_name, replace(table_type, 'BASE ', '') AS object_type, 'N' AS temporary
 FROM information_schema.tables;
-CREATE VIEW sys.all_tables AS SELECT owner, object_name AS table_name FROM sys.all_objects WHERE object_type = 'TABLE';
+CREATE VIEW sys.all_tables AS
+SELECT owner, object_name AS table_name, 'NO' AS nested, 'N' AS secondary, temporary, 'NO' AS dropped,
+       CAST(NULL AS varchar) AS iot_type
+FROM sys.all_objects WHERE object_type = 'TABLE';
+CREATE TABLE sys.all_tab_privs (table_schema varchar, table_name varchar, privilege varchar);
+CREATE TABLE sys.session_privs (privilege varchar);
 CREATE VIEW sys.all_constraints AS
 SELECT k.constraint_schema AS owner, k.constraint_name, k.table_name, left(k.constraint_type, 1) AS constraint_type,
-       'ENABLED' AS status, 'IMMEDIATE' AS deferred, r.unique_constraint_schema AS r_owner,
+       'ENABLED' AS status, 'IMMEDIATE' AS deferred, 'NOT DEFERRABLE' AS deferrable,
+       r.unique_constraint_schema AS r_owner,
        r.unique_constraint_name AS r_constraint_name, replace(r.delete_rule, 'RESTRICT', 'NO ACTION') AS delete_rule
 FROM information_schema.table_constraints k
 LEFT JOIN information_schema.referential_constraints r ON r.constraint_name = k.constraint_name;

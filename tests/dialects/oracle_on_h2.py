@@ -15,6 +15,9 @@ OPTIONS = "MODE=Oracle;LOCK_TIMEOUT=60000;TIME ZONE=UTC;NON_KEYWORDS=VALUE;SCHEM
 IGNORED = r"ALTER SESSION|LOCK TABLE"
 INTO_H2 = {
     r"SYS_CONTEXT\('USERENV', 'CURRENT_SCHEMA'\)": "CURRENT_SCHEMA",
+    r"SYS_CONTEXT\('USERENV', 'SESSION_USER'\)": "CURRENT_SCHEMA",
+    r"SYS_CONTEXT\('USERENV', 'DATABASE_ROLE'\)": "'PHYSICAL STANDBY'",
+    r"TO_CHAR\((max\([\w\"]+\))\)": r"CAST(\1 AS VARCHAR)",
     r" PURGE$": "",
     # H2 has no NLS settings, but casts in the formats that they are set to.
     r'TO_CHAR\(([\w."]+)\)': r"CAST(\1 AS VARCHAR)",

@@ -4,7 +4,7 @@ import pytest
 from harness.databases import ENGINES
 from harness.waybill import payload, script
 
-OWN_TABLES = ["waybill_chunk", "waybill_ledger", "waybill_turn"]
+OWN_TABLES = ["waybill_chunk", "waybill_cursor", "waybill_ledger", "waybill_turn"]
 
 
 def deep(waybill):
@@ -24,7 +24,7 @@ def test_it_passes_and_cleans_up(waybill, database, stand_in, tmp_path, engine):
     output, failed = deep(waybill)
 
     assert failed == [] and output.count("\nok ") == 32, output
-    assert dst.tables() == OWN_TABLES and [dst.count(table) for table in OWN_TABLES] == [0, 0, 0]
+    assert dst.tables() == OWN_TABLES and [dst.count(table) for table in OWN_TABLES] == [0, 0, 0, 0]
     assert list(scratch.iterdir()) == []
 
 

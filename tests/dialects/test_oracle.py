@@ -120,3 +120,16 @@ def test_chinook(waybill, oracle, samples, chinook):
     assert src.client("SELECT sum(total) FROM invoice") == [["2328.60"]]
     for table in ("Track", "Invoice", "InvoiceLine", "Artist"):
         assert src.client(f"SELECT * FROM {table} ORDER BY 1") == chinook.client(f"SELECT * FROM {table} ORDER BY 1")
+
+
+def test_a_foreign_key_that_may_be_hidden_is_not_risked(waybill, database, stand_in):
+    waybill.connect("src", database("postgresql"))
+    dst = waybill.connect("dst", stand_in("oracle"))
+    dst.run("CREATE TABLE t (a integer PRIMARY KEY); INSERT INTO t VALUES (1)")
+    dst.run("INSERT INTO sys.all_tab_privs VALUES ('PUBLIC', 'T', 'REFERENCES')")
+    job = payload("SELECT 2 AS a", "t", mode="replace")
+
+    waybill.refuse(job, "not permitted", "SELECT ANY TABLE")
+    dst.run("INSERT INTO sys.session_privs VALUES ('SELECT ANY TABLE')")
+
+    assert waybill.transfer(job).result["deleted"] == 1

@@ -14,7 +14,7 @@ BAD = [
     (payload("t", key=[1]), "bad payload", '"key[0]" must be a string'),
     (payload("t", max_rejects="3"), "bad payload", "whole number"),
     (payload("t", convert={"n": "rond"}), "bad payload", '"rond"', '"round"'),
-    (payload("t", cursor="n"), "bad payload", '"cursor" is not supported'),
+    (payload("t", cursor="n"), "bad payload", "needs a key"),
     ({"source": "t", "target": {"connection": "dst"}}, "bad payload", '"source" must be an object'),
     ({"source": {"connection": "src", "table": "t"}}, "bad payload", 'no "target"'),
     ("[1]", "bad payload", "must be an object"),

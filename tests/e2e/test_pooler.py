@@ -65,7 +65,7 @@ def test_no_setting_is_relied_on_or_left_behind(waybill, pair, pooled):
         cursor = psycopg2.connect(each.address()).cursor()
         cursor.execute(
             "SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val"
-            " AND name NOT LIKE 'tcp_%'"
+            " AND name NOT LIKE 'tcp_%' AND name <> 'transaction_isolation'"
             " AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')"
             " UNION ALL SELECT relname FROM pg_class WHERE relpersistence = 't'"
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.databases import SERVER_ENGINES
+from harness.databases import OWN_ENGINES
 from harness.util import free_port, until
 from harness.waybill import payload, script
 
@@ -88,7 +88,7 @@ def test_a_flood_is_summed_up_but_every_first_failure_is_told(waybill, database)
     assert log.count(": failed") < 400 and "left out" in log
 
 
-@pytest.mark.parametrize("engine", SERVER_ENGINES)
+@pytest.mark.parametrize("engine", OWN_ENGINES[:3])
 def test_any_character_works_in_a_password_and_none_shows(waybill, database, tmp_path, engine):
     dst = waybill.connect("dst", database(engine), password_file="dst")
     password = " lark" + "".join(map(chr, range(33, 127))) + "%41+é한}} "

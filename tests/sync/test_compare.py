@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from harness.databases import ENGINES
+from harness.databases import OWN_ENGINES
 from harness.util import SANITIZED
 from harness.waybill import payload
 
@@ -15,7 +15,7 @@ def compare(waybill, job):
     return [result[count] for count in COUNTS], result.get("first_keys")
 
 
-@pytest.mark.parametrize("source, target", itertools.product(ENGINES, ENGINES))
+@pytest.mark.parametrize("source, target", itertools.product(OWN_ENGINES, OWN_ENGINES))
 def test_a_copy_is_equal_and_each_change_shows(waybill, pair, source, target):
     src, dst = pair(source, target)
     stamp, blob = ("timestamp(3)", "bytea") if src.engine == "postgresql" else ("datetime(3)", "blob")
@@ -89,6 +89,19 @@ def test_repeated_rows_json_and_filters_on_one_connection(waybill, pair):
 
     assert compare(waybill, job)[0] == [1, 0, 2, 1]
     assert compare(waybill, {**job, "key": "n"})[0] == [1, 1, 1, 0]
+
+
+def test_json_numbers_are_compared_by_value_and_in_full(waybill, pair):
+    src, dst = pair("postgresql", "postgresql")
+    src.run("CREATE TABLE t (id numeric PRIMARY KEY, doc text)"), dst.run(
+        "CREATE TABLE t (id numeric PRIMARY KEY, doc jsonb)"
+    )
+    src.insert("t", [(2, '{"b": 1e2, "a": "\\"1"}'), (10, '{"b":12345678901234567890,"a":-0.10000000000000001}')])
+    waybill.transfer(payload("t"))
+    assert compare(waybill, payload("t"))[0] == [2, 0, 0, 0]
+
+    src.run("UPDATE t SET doc = replace(replace(doc, '890', '891'), '1e2', '\"1e2\"')")
+    assert compare(waybill, payload("t"))[1]["different"] == [{"id": 2}, {"id": 10}]
 
 
 def test_memory_stays_flat(waybill, pair):

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from harness.databases import ENGINES
+from harness.databases import OWN_ENGINES
 from harness.relay import CUT, final_commit
 from harness.servers import Postgres
 from harness.util import until
@@ -38,7 +38,7 @@ def fill(waybill, src, job=INCREMENT):
     assert waybill.transfer(job).result["rows"] == 1
 
 
-@pytest.mark.parametrize("source, target", zip(ENGINES, ENGINES[2:] + ENGINES[:2]))
+@pytest.mark.parametrize("source, target", zip(OWN_ENGINES, OWN_ENGINES[2:] + OWN_ENGINES[:2]))
 @pytest.mark.parametrize("year", [2020, 2030])
 def test_ties_and_nulls(waybill, table, source, target, year):
     src, dst = table(source, target)
@@ -93,6 +93,32 @@ def test_one_date_in_the_future_hides_no_later_row(waybill, table):
     assert waybill.transfer(INCREMENT).result["rows"] == 3
     assert dst.ids() == list(range(1, 9))
 
+    src.run("INSERT INTO t VALUES (9, now() - interval '1 s')")
+    waybill.transfer(INCREMENT)
+    dst.run("DELETE FROM t WHERE id > 7")
+    waybill.transfer(INCREMENT)
+    assert dst.ids() == list(range(1, 10))
+
+
+def test_nor_does_one_that_is_only_ahead_of_the_local_clock(waybill, table, postgres):
+    src, dst = table("postgresql", "sqlite")
+    local = "now() AT TIME ZONE 'America/Los_Angeles'"
+    postgres.admin(f"ALTER DATABASE {src.name} SET TimeZone = 'America/Los_Angeles'")
+    src.run(f"INSERT INTO t VALUES (1, {local} - interval '1 h'), (2, {local} + interval '3 h')")
+    waybill.transfer(INCREMENT)
+    src.run(f"INSERT INTO t VALUES (3, {local})")
+
+    waybill.transfer(INCREMENT)
+
+    assert dst.ids() == [1, 2, 3]
+
+
+def test_two_increments_of_one_table_keep_their_own_cursors(waybill, table):
+    src, _ = table("postgresql", "sqlite")
+    fill(waybill, src)
+    by_id = payload("t", cursor="id")
+    assert [waybill.transfer(job).result["rows"] for job in (by_id, INCREMENT, by_id)] == [5, 1, 1]
+
 
 CHANGES = {
     "dropped": ("dst", "DROP TABLE t"),
@@ -136,7 +162,7 @@ def test_a_changed_filter_or_source_reads_everything(waybill, table, database):
     assert waybill.transfer(INCREMENT).result["inserted"] == 2
 
 
-@pytest.mark.parametrize("source", ENGINES)
+@pytest.mark.parametrize("source", OWN_ENGINES)
 def test_append_from_a_query_adds_only_new_keys(waybill, table, source):
     src, dst = table(source, "postgresql")
     query = f"SELECT id, n FROM t WHERE n >= {'$1' if source == 'postgresql' else '?'} -- all of them"

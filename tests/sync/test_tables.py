@@ -176,8 +176,9 @@ def test_a_batch_of_several_takes_its_turn_with_each_table(waybill, pair):
     slow = waybill.submit(payload("SELECT 1 AS n FROM pg_sleep(1)", "t", mode="replace"))
     waybill.await_job(slow, lambda job: job.status == "working")
 
-    waybill.transfer(tables(mode="replace"))
+    several, later = waybill.submit(tables(mode="replace")), waybill.submit(payload("SELECT 3 AS n", "other"))
 
+    assert waybill.done(several).finished_at <= waybill.done(later).finished_at
     assert (waybill.job(slow).status, dst.run("SELECT n FROM t")) == ("done", [(2,)])
 
 

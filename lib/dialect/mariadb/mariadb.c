@@ -332,6 +332,8 @@ const struct dialect mariadb_dialect = {
         " AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED') ORDER BY 2",
     .bound_text = mariadb_bound_text,
     .list_open = mariadb_list_open,
+    .clock_lag =
+        "SELECT timestampdiff(SECOND, convert_tz(utc_timestamp(), '+00:00', @@global.time_zone), utc_timestamp())",
     .to_see_open = "grant this login PROCESS, on a server that is not a replica",
     .locate_ledger = "SELECT concat('`', replace(DATABASE(), '`', '``'), '`.waybill_ledger')",
     .brief_lock_waits = "SET SESSION innodb_lock_wait_timeout = 1",

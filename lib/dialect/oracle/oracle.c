@@ -246,6 +246,14 @@ const struct dialect oracle_dialect = {
     .answered = answered,
     .start_session = start_session,
     .run_step = run_step,
+    /* Only a table's owner, or one whom that has granted REFERENCES, can refer to it. */
+    .hides_references =
+        "SELECT 'Log in as the owner of a table on which no one has REFERENCES, or grant this login SELECT ANY TABLE.'"
+        " FROM all_constraints p WHERE p.owner = ? AND p.table_name = ? AND p.constraint_type IN ('P', 'U')"
+        " AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege IN ('SELECT ANY TABLE', 'READ ANY TABLE'))"
+        " AND (p.owner <> SYS_CONTEXT('USERENV', 'SESSION_USER') OR EXISTS (SELECT 1 FROM all_tab_privs g"
+        " WHERE g.table_schema = p.owner AND g.table_name = p.table_name AND g.privilege = 'REFERENCES'))",
+    .clock_lag = "SELECT ROUND((CAST(SYS_EXTRACT_UTC(SYSTIMESTAMP) AS DATE) - SYSDATE) * 86400) FROM dual",
     .defer_references = "SET CONSTRAINTS ALL DEFERRED",
     .list_schema =
         "SELECT owner, table_name FROM all_tables WHERE UPPER(owner) = UPPER(COALESCE(?, " OWN_SCHEMA "))"

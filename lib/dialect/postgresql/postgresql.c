@@ -309,6 +309,9 @@ const struct dialect postgresql_dialect = {
     .hold_source = hold_source,
     .bound_text = postgresql_bound_text,
     .list_open = postgresql_list_open,
+    .clock_lag =
+        "SELECT extract(epoch FROM (now() AT TIME ZONE 'UTC') - (now() AT TIME ZONE reset_val))::integer"
+        " FROM pg_catalog.pg_settings WHERE name = 'TimeZone'",
     .to_see_open = "read from the primary, not a standby",
     .session_busy = "SELECT 1" TAGGED_SESSIONS " AND wait_event_type IS DISTINCT FROM 'Client'",
     .classify = classify,

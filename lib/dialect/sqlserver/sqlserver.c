@@ -373,6 +373,7 @@ const struct dialect sqlserver_dialect = {
     .bound_text = bound_text,
     .bound_literal = bound_literal,
     .list_open = list_open,
+    .clock_lag = "SELECT DATEDIFF(second, GETDATE(), GETUTCDATE())",
     .to_see_open = "grant this login VIEW SERVER STATE on the primary, or use a rowversion as the cursor",
     .regain_session = regain_session,
     .locate_ledger =
