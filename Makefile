@@ -1,6 +1,7 @@
 # make          build/waybill
 # make demo     a transfer between throwaway databases
 # make test     unit, model and end-to-end tests; with SANITIZE=1, under AddressSanitizer and UBSan
+# make bench    Waybill beside its peers; BENCH="appends upserts" picks some
 # make soak     10,000 random faults over three daemons
 # make fuzz     the fuzz targets, for FUZZ_SECONDS each
 # make lint     formatting and static analysis; "make format" mends the formatting
@@ -33,7 +34,7 @@ C_FILES = $(LIB_SOURCES) $(DAEMON_SOURCES) $(wildcard tests/*/*.c)
 H_FILES = $(wildcard lib/*/*.h lib/*/*/*.h daemon/*.h tests/*/*.h)
 PYTEST = WAYBILL_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini
 
-.PHONY: all deps demo test test-programs soak fuzz run-fuzzers lint format clean
+.PHONY: all deps demo test test-programs bench soak fuzz run-fuzzers lint format clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/waybill
@@ -84,6 +85,11 @@ test:
 	@$(MAKE) -s -j$(JOBS) test-programs
 	@set -e; for test in $(UNIT_TESTS); do $$test; done
 	$(PYTEST) -n $$(($(JOBS) * 2)) $(TESTS)
+
+bench:
+	@contrib/deps.sh build test bench
+	@$(MAKE) -s -j$(JOBS) all
+	@cd tests && WAYBILL_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m bench $(BENCH)
 
 soak:
 	@contrib/deps.sh build test

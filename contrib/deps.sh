@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the Debian packages that are missing for the given purposes: build, demo, test, service, deb, lint, fuzz.
+# Installs the Debian packages that are missing for the given purposes: build, demo, test, service, deb, bench, lint, fuzz.
 set -eu
 
 packages_for() {
@@ -13,6 +13,7 @@ packages_for() {
         python3-pyodbc libh2-java
         command -v javac >/dev/null || echo default-jdk-headless
         command -v npm >/dev/null || echo npm ;;
+    bench) echo pgloader ;;
     deb) echo dpkg-dev debhelper ;;
     service) echo systemd util-linux procps lintian man-db prometheus ;;
     lint) echo clang-format clang-tidy shellcheck flake8 libcmocka-dev ;;

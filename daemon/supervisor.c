@@ -18,6 +18,8 @@
 #define STOP_GRACE_MS 5000
 /* After the queue's own outage every lease has lapsed. The other daemons get this long to come back. */
 #define REAP_GRACE_MS 2000
+/* For jobs that were enqueued together with the one that woke us, and sent no notification of their own. */
+#define SECOND_LOOK_MS 20
 
 static bool has_unreported_work(const struct supervisor *supervisor)
 {
@@ -77,18 +79,19 @@ static void on_reload(evutil_socket_t signal, short what, void *context)
     on_tick(signal, what, context);
 }
 
-static void on_notify(void *context)
+static void on_wake(evutil_socket_t unused, short what, void *context)
 {
     struct supervisor *supervisor = context;
 
+    (void)unused, (void)what;
     supervisor->claim_due = true;
     supervisor_advance(supervisor);
 }
 
-static void on_wake(evutil_socket_t unused, short what, void *context)
+static void on_notify(void *context)
 {
-    (void)unused, (void)what;
-    on_notify(context);
+    timer_start(((struct supervisor *)context)->second_look, SECOND_LOOK_MS);
+    on_wake(-1, 0, context);
 }
 
 static void on_registered(void *context, json_t *reply)
@@ -168,6 +171,7 @@ static void run_loop(struct supervisor *supervisor)
         evsignal_new(base, SIGINT, on_stop, supervisor),
         supervisor->tick = evtimer_new(base, on_tick, supervisor),
         supervisor->wake = evtimer_new(base, on_wake, supervisor),
+        supervisor->second_look = evtimer_new(base, on_wake, supervisor),
         supervisor->stop_timer = evtimer_new(base, on_stop, supervisor),
     };
 

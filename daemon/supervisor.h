@@ -33,7 +33,7 @@ struct supervisor {
     bool claim_due;
     bool reports_alone; /* a claim that keeps failing must not take them with it */
     bool sweep_due;
-    struct event *wake;
+    struct event *wake, *second_look;
 
     /* maintenance.c */
     struct event *tick;

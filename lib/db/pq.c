@@ -7,6 +7,7 @@
 struct pq {
     struct db db;
     PGconn *connection;
+    json_t *prepared; /* each statement's name, by its SQL */
 };
 
 void pq_clear(PGresult **result)
@@ -70,6 +71,25 @@ static PGresult *count_rows(struct db *db)
     return last;
 }
 
+void pq_forget_prepared(struct db *db)
+{
+    json_object_clear(((struct pq *)db)->prepared);
+}
+
+static PGresult *send_prepared(struct pq *pq, const char *sql, int count, const char *const *values)
+{
+    if (!json_object_get(pq->prepared, sql)) {
+        json_auto_t *name = json_sprintf("waybill_%zu", json_object_size(pq->prepared));
+        PGresult *result = PQprepare(pq->connection, json_string_value(name), sql, count, NULL);
+
+        if (PQresultStatus(result) != PGRES_COMMAND_OK)
+            return result;
+        PQclear(result);
+        json_object_set(pq->prepared, sql, name);
+    }
+    return PQexecPrepared(pq->connection, member_text(pq->prepared, sql), count, values, NULL, NULL, 0);
+}
+
 static PGresult *send_statement(struct db *db, const struct statement *statement)
 {
     PGconn *connection = pq_connection(db);
@@ -92,6 +112,8 @@ static PGresult *send_statement(struct db *db, const struct statement *statement
         return PQsendQueryParams(connection, sql, (int)params->count, NULL, values, NULL, NULL, 0)
                    ? count_rows(db)
                    : NULL;
+    if (statement->repeated && !db->pooled)
+        return send_prepared((struct pq *)db, sql, (int)params->count, values);
     return PQexecParams(connection, sql, (int)params->count, NULL, values, NULL, NULL, 0);
 }
 
@@ -169,6 +191,7 @@ static bool pq_run(struct db *db, struct statement *statement, struct error *err
 static void pq_close(struct db *db)
 {
     PQfinish(pq_connection(db));
+    json_decref(((struct pq *)db)->prepared);
     free(db);
 }
 
@@ -213,6 +236,7 @@ bool pq_open(const struct login *login, struct db **db, struct error *err)
     struct pq *pq = memory_new(sizeof(*pq));
 
     pq->db = (struct db){.driver = &pq_driver, .link = login->link, .product = "PostgreSQL"};
+    pq->prepared = json_object();
     pq->connection = pq_connect(login);
     if (PQstatus(pq->connection) != CONNECTION_OK) {
         db_put_error(&pq->db, "", 0, PQerrorMessage(pq->connection), err);

@@ -14,4 +14,6 @@ bool pq_open(const struct login *login, struct db **db, struct error *err);
 PGconn *pq_connection(struct db *db);
 /* Records the result's error, or the connection's if the result has none. Always false. */
 bool pq_fail(struct db *db, const PGresult *result, struct error *err);
+/* After the server has dropped them. */
+void pq_forget_prepared(struct db *db);
 void pq_clear(PGresult **result);

@@ -124,10 +124,14 @@ END $$;
 CREATE OR REPLACE TRIGGER guard_update BEFORE UPDATE OF id, batch_id, enqueued_by, attempt, kind, payload, status
 ON waybill.job FOR EACH ROW EXECUTE FUNCTION waybill.guard_update();
 
+-- Transactions that notify commit one at a time. So of those that begin together only one does, and a daemon that
+-- is woken looks again a moment later.
 CREATE OR REPLACE FUNCTION waybill.wake() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pg_notify('waybill', '');
+    IF pg_try_advisory_xact_lock(hashtext('waybill wake'), (extract(epoch FROM now()) * 100 % 1000000)::integer) THEN
+        PERFORM pg_notify('waybill', '');
+    END IF;
     RETURN NULL;
 END $$;
 

@@ -2,15 +2,17 @@
 
 -- The queues that have ready jobs, found by skipping through the index.
 CREATE OR REPLACE FUNCTION waybill.ready_queues() RETURNS text[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off AS $$
 BEGIN
+    -- Not min(), whose plan reads every row if it was made while there were few.
     RETURN ARRAY(
         WITH RECURSIVE walk (queue) AS (
-            SELECT min(queue) FROM waybill.job WHERE status = 'ready' AND NOT parked
+            SELECT ''::text
             UNION ALL
-            SELECT (SELECT min(queue) FROM waybill.job WHERE status = 'ready' AND NOT parked AND queue > walk.queue)
+            SELECT (SELECT queue FROM waybill.job WHERE status = 'ready' AND NOT parked AND queue > walk.queue
+                    ORDER BY queue LIMIT 1)
             FROM walk WHERE queue IS NOT NULL)
-        SELECT queue FROM walk WHERE queue IS NOT NULL);
+        SELECT queue FROM walk WHERE queue > '');
 END $$;
 
 -- Whether this daemon may start jobs of that queue now.
@@ -171,8 +173,9 @@ BEGIN
         j := waybill.next_candidate(settings, queues, lane, level, j, held || full_ones, closed);
         IF j.id IS NULL THEN
             -- One priority at a time, so that jobs which are not yet due are never read.
-            SELECT min((SELECT min(priority) FROM waybill.job
-                        WHERE status = 'ready' AND NOT parked AND queue = name AND priority > coalesce(level, -2147483649)))
+            SELECT min((SELECT priority FROM waybill.job
+                        WHERE status = 'ready' AND NOT parked AND queue = name AND priority > coalesce(level, -2147483649)
+                        ORDER BY priority LIMIT 1))
             INTO level FROM unnest(queues) name;
             EXIT WHEN level IS NULL;
             CONTINUE;
@@ -222,7 +225,7 @@ $$;
 
 -- A daemon's round trip: reports what has ended, and claims more. Also says when the next wait is over.
 CREATE OR REPLACE FUNCTION waybill.exchange(settings jsonb, request jsonb) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     wanted constant integer := request -> 'wanted';
@@ -247,6 +250,6 @@ BEGIN
     ), 'next_due_ms', ceil(1000 * extract(epoch FROM least(
         CASE WHEN current_setting('waybill.claim_again', true) = 'on' THEN now() + interval '1 ms' END,
         (SELECT now() + interval '10 ms' FROM waybill.release LIMIT 1),
-        (SELECT min(run_at) FROM waybill.job WHERE status = 'failed' AND run_at > now() AND isfinite(run_at)),
+        (SELECT run_at FROM waybill.job WHERE status = 'failed' AND run_at > now() AND isfinite(run_at) ORDER BY run_at LIMIT 1),
         (SELECT min(probe_at) FROM waybill.outage WHERE probe_at > now() AND isfinite(probe_at))) - now()))::bigint);
 END $$;

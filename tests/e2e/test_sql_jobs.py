@@ -203,7 +203,7 @@ def test_a_job_resolved_as_incomplete_can_be_retried(waybill, bank, engine):
         *[(engine, [PAY, "COMMIT", "CREATE TABLE other (n integer)"]) for engine in ENGINES],
         ("mariadb", ["LOCK TABLES account WRITE", PAY]),
         ("mariadb", ["OPTIMIZE TABLE account", "VALUES (1), (2)", PAY]),
-        *[(engine, ["SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", PAY]) for engine in SERVER_ENGINES],
+        *[(engine, ["SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", PAY]) for engine in OWN_ENGINES[:3]],
         ("psqlodbc", [f"DO $x$ BEGIN {PAY}; END $x$"]),
         ("sqlite", [f"CREATE TRIGGER t AFTER DELETE ON account BEGIN SELECT 1; {PAY}; END;", PAY]),
     ],

@@ -18,10 +18,12 @@ def bank(pair):
     def make(engine):
         src, dst = pair("postgresql", engine)
         src.run(
-            "CREATE TABLE payment (id int PRIMARY KEY, account int, amount int); INSERT INTO payment VALUES (1, 7, 5), (2, 7, 6), (3, 8, 1)"
+            "CREATE TABLE payment (id int PRIMARY KEY, account int, amount int); INSERT INTO payment VALUES (1,"
+            " 7, 5), (2, 7, 6), (3, 8, 1)"
         )
         dst.run(
-            "CREATE TABLE account (id integer PRIMARY KEY, gold integer); INSERT INTO account VALUES (7, 100), (8, 100);"
+            "CREATE TABLE account (id integer PRIMARY KEY, gold integer); INSERT INTO account VALUES (7, 100),"
+            " (8, 100);"
             "CREATE TABLE audit (payments integer, note varchar(99))"
         )
         dst.books = lambda: (dst.run("SELECT gold FROM account ORDER BY id"), dst.run("SELECT payments FROM audit"))

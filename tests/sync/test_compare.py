@@ -20,7 +20,8 @@ def test_a_copy_is_equal_and_each_change_shows(waybill, pair, source, target):
     src, dst = pair(source, target)
     stamp, blob = ("timestamp(3)", "bytea") if src.engine == "postgresql" else ("datetime(3)", "blob")
     src.run(
-        f"CREATE TABLE t (id integer PRIMARY KEY, price decimal(9,2), ratio float, code char(5), note text, seen {stamp} NULL,"
+        "CREATE TABLE t (id integer PRIMARY KEY, price decimal(9,2), ratio float, code char(5), note text,"
+        f" seen {stamp} NULL,"
         f" day date, raw {blob}, flag boolean)"
     )
     src.insert(

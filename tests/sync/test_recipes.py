@@ -9,7 +9,8 @@ def test_recipes(waybill, database):
     shop.server.admin(f"GRANT PROCESS ON *.* TO {shop.user}")
     shop.run(
         """CREATE TABLE product (id integer PRIMARY KEY); INSERT INTO product VALUES (1), (2);
-           CREATE TABLE payment (id integer PRIMARY KEY, account integer, amount integer, paid_on date, updated_at datetime);
+           CREATE TABLE payment (id integer PRIMARY KEY, account integer, amount integer, paid_on date,
+               updated_at datetime);
            INSERT INTO payment VALUES (1, 7, 5, '2027-01-31', '2020-01-01'), (2, 7, 6, '2027-01-30', '2020-01-02')"""
     )
     dwh.run("CREATE TABLE balance AS SELECT 7 AS account, 100 AS total; CREATE TABLE posting (payments int, total int)")

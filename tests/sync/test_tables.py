@@ -74,11 +74,14 @@ def test_a_failure_in_the_last_table_leaves_all_as_they_were(waybill, shop, targ
 def test_lists_patterns_and_options_of_their_own(waybill, pair):
     src, dst = pair("postgresql", "postgresql")
     src.run(
-        """CREATE SCHEMA sales; CREATE TABLE sales.log_a AS SELECT 1 AS id; CREATE TABLE sales."Log.B" AS SELECT 2 AS id;
-        CREATE TABLE sales.skipped (); CREATE VIEW sales.log_view AS SELECT 1 AS id; CREATE TABLE sales.log_own (id int, v int);
+        """CREATE SCHEMA sales; CREATE TABLE sales.log_a AS SELECT 1 AS id;
+            CREATE TABLE sales."Log.B" AS SELECT 2 AS id;
+        CREATE TABLE sales.skipped (); CREATE VIEW sales.log_view AS SELECT 1 AS id;
+            CREATE TABLE sales.log_own (id int, v int);
         CREATE TABLE sales.log_parts (id int) PARTITION BY RANGE (id);
         CREATE TABLE sales.log_parts_1 PARTITION OF sales.log_parts DEFAULT; INSERT INTO sales.log_parts VALUES (3);
-        INSERT INTO sales.log_own VALUES (1, 1), (2, 2); CREATE TABLE waybill_ledger (n int); CREATE TABLE "*" AS SELECT 4 AS id"""
+        INSERT INTO sales.log_own VALUES (1, 1), (2, 2); CREATE TABLE waybill_ledger (n int);
+            CREATE TABLE "*" AS SELECT 4 AS id"""
     )
     dst.run("CREATE SCHEMA copy")
     own = {"table": "sales.log_own", "target": "mine", "mode": "upsert", "key": "id", "cursor": "v", "where": "v > 1"}

@@ -154,8 +154,10 @@ static bool regain_session(struct db *db, struct error *err)
 /* psqlODBC keeps prepared statements of its own, so its sessions are closed instead. */
 static bool reset_session(struct db *db, struct error *err)
 {
-    return db->pooled ||
-           (pq_connection(db) && db_execute(db, "DISCARD ALL", NO_PARAMS, err) && start_session(db, err));
+    if (db->pooled || !pq_connection(db))
+        return db->pooled;
+    pq_forget_prepared(db);
+    return db_execute(db, "DISCARD ALL", NO_PARAMS, err) && start_session(db, err);
 }
 
 #define TAGGED_SESSIONS                                                                                   \

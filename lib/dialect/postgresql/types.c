@@ -3,6 +3,7 @@
 
 #include "batch/calendar.h"
 #include "db/copy.h"
+#include "db/pq.h"
 #include "dialect/postgresql/postgresql.h"
 
 /* Composites, and arrays and ranges of anything but types that read a literal exactly or not at all. */
@@ -15,11 +16,13 @@
     "pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(b.oid, b.mod),"             \
     " pg_catalog.format_type(b.oid, -1), CASE WHEN b.typtype = 'e' THEN 'enum' WHEN b.typcategory = 'A'" \
     " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, b.mod, " NESTED
-#define BASE_TYPE                                                                                               \
-    " CROSS JOIN LATERAL (WITH RECURSIVE d(oid, mod) AS (SELECT a.atttypid, a.atttypmod UNION ALL"              \
-    " SELECT t.typbasetype, t.typtypmod FROM d JOIN pg_catalog.pg_type t ON t.oid = d.oid AND t.typtype = 'd')" \
-    " SELECT d.oid, d.mod, t.typname, t.typtype, t.typcategory, t.typcollation"                                 \
-    " FROM d JOIN pg_catalog.pg_type t ON t.oid = d.oid AND t.typtype <> 'd') b"
+/* OFFSET keeps the planner from reading all of pg_type for each column. */
+#define TYPE_OF_D "LATERAL (SELECT * FROM pg_catalog.pg_type WHERE oid = d.oid OFFSET 0) t"
+#define BASE_TYPE                                                                                  \
+    " CROSS JOIN LATERAL (WITH RECURSIVE d(oid, mod) AS (SELECT a.atttypid, a.atttypmod UNION ALL" \
+    " SELECT t.typbasetype, t.typtypmod FROM d, " TYPE_OF_D " WHERE t.typtype = 'd')"              \
+    " SELECT d.oid, d.mod, t.typname, t.typtype, t.typcategory, t.typcollation"                    \
+    " FROM d, " TYPE_OF_D " WHERE t.typtype <> 'd') b"
 
 enum field {
     DECLARED,
@@ -166,10 +169,14 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
 {
     struct rows rows;
 
-    if (!db_select(db, arena, table_sql,
-                   PARAMS(value_text(sql_table(db, arena, name)), value_text(name->schema),
-                          value_text(name->quoted ? NULL : name->table)),
-                   &rows, err))
+    /* Planning it takes far longer than running it. */
+    if (!db_collect(db, arena,
+                    &(struct statement){.sql = table_sql,
+                                        .repeated = pq_connection(db),
+                                        .params = PARAMS(value_text(sql_table(db, arena, name)),
+                                                         value_text(name->schema),
+                                                         value_text(name->quoted ? NULL : name->table))},
+                    &rows, err))
         return false;
     *table = (struct table){.name = {rows_text(&rows, 0, SCHEMA), rows_text(&rows, 0, TABLE)},
                             .columns = ARENA_NEW(arena, struct column, rows.count),

@@ -1,0 +1,25 @@
+"""Each line gives Waybill's median time, then each peer's, and its ratio to Waybill's."""
+import sys
+
+from . import bulk, small
+from .rig import Rig
+
+WORK = [
+    bulk.appends,
+    bulk.upserts,
+    bulk.memory,
+    small.transfers,
+    small.statements,
+    small.latency,
+    small.burdens,
+    small.enqueueing,
+]
+
+names = sys.argv[1:] or [work.__name__ for work in WORK]
+known = {work.__name__: work for work in WORK}
+if unknown := set(names) - set(known):
+    sys.exit(f"unknown benchmark {unknown.pop()}; there are: {' '.join(known)}")
+with Rig() as rig:
+    print("| Work | Waybill | Beside it |\n|---|---|---|")
+    for name in names:
+        known[name](rig)
