@@ -57,7 +57,7 @@ $(BUILD)/.libraries:
 	@mkdir -p $(@D) && touch $@
 
 deps:
-		@contrib/deps.sh build demo test service deb lint
+	@contrib/deps.sh build demo test service deb lint
 
 demo:
 	@contrib/deps.sh build demo
@@ -94,7 +94,7 @@ bench:
 soak:
 	@contrib/deps.sh build test
 	@$(MAKE) -s -j$(JOBS) test-programs
-	WAYBILL_FAULTS=10000 $(PYTEST) -s tests/faults/test_chaos.py
+	WAYBILL_FAULTS=10000 $(PYTEST) -s --timeout=0 tests/faults/test_chaos.py
 
 $(BUILD)/tests/fuzz/%: tests/fuzz/%.c $(LIB_OBJECTS) $(BUILD)/daemon/message.o
 	@mkdir -p $(@D)

@@ -8,7 +8,7 @@ packages_for() {
         libinih-dev libxxhash-dev ;;
     demo) echo postgresql sqlite3 libsqliteodbc unixodbc python3 python3-psycopg2 ;;
     test) echo postgresql mariadb-server-core mariadb-client-core sqlite3 unixodbc odbc-postgresql odbc-mariadb libsqliteodbc \
-        libcmocka-dev python3 python3-pytest python3-pytest-xdist python3-psycopg2 python3-pymysql \
+        libcmocka-dev python3 python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 python3-pymysql \
         spin nftables iproute2 tzdata pgbouncer git \
         python3-pyodbc libh2-java
         command -v javac >/dev/null || echo default-jdk-headless

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <sys/param.h>
 
 #include "base/system.h"
 #include "log.h"
@@ -25,15 +26,20 @@ void dispatch_on_progress(void *context, const json_t *progress)
     supervisor_advance(supervisor);
 }
 
-void dispatch_on_report(void *context, json_t *report)
+void dispatch_on_report(void *context, const struct job *job, json_t *report)
 {
     struct supervisor *supervisor = context;
 
     json_object_del(supervisor->proven, member_text(report, "down"));
-    json_array_append_new(supervisor->reports, report);
+    bundles_note(&supervisor->bundles, job, report);
+    if (job->bundle)
+        bundles_unpack(job, report, supervisor->reports);
+    else
+        json_array_append(supervisor->reports, report);
     supervisor->claim_due = true;
     supervisor->sweep_due |=
         member_flag(report, "clean") && strcmp(member_text(report, "verdict"), "swept") == 0;
+    json_decref(report);
     supervisor_advance(supervisor);
 }
 
@@ -63,7 +69,9 @@ static void log_outcome(const json_t *report, const json_t *answer)
         log_event(EVENT_JOB_DONE, report, "done, %" PRId64 " rows in %.3f s",
                   member_integer(json_object_get(report, "result"), "rows"),
                   (double)member_integer(report, "elapsed_ms") / 1000);
-    else if (strcmp(status, "abandoned") == 0)
+    else if (member_flag(report, "in_place") && !error)
+        log_event(EVENT_JOB_RETURNED, report, "back in the queue, as its bundle ended early");
+else if (strcmp(status, "abandoned") == 0)
         log_event(EVENT_JOB_ABANDONED, report, "abandoned (%s)%s", member_text(answer, "reason"), cause);
     else
         log_event(in_doubt ? EVENT_JOB_UNRESOLVED : EVENT_JOB_FAILED, report,
@@ -79,7 +87,13 @@ static void start_job(struct supervisor *supervisor, json_t *claim)
     /* One that is not started is handed back by the next maintenance. */
     if (!job_from_json(claim, &job) || !pool_dispatch(&supervisor->pool, claim) || job_is_sweep(&job))
         return;
-    log_event(EVENT_JOB_STARTED, claim, "started, batch %s", job.batch_id);
+    for (size_t i = 0; i < MAX(json_array_size(job.bundle), 1); i++) {
+        struct job each = job.bundle ? job_of_bundle(&job, json_array_get(job.bundle, i)) : job;
+        json_auto_t *about = json_pack("{s:I, s:s, s:I, s:s*, s:s*}", "job", (json_int_t)each.id, "batch_id", each.batch_id,
+                                       "attempt", (json_int_t)each.attempt, "source", each.source, "target", each.target);
+
+        log_event(EVENT_JOB_STARTED, about, "started, batch %s", each.batch_id);
+    }
 }
 
 static void on_exchanged(void *context, json_t *reply)
@@ -98,7 +112,8 @@ static void on_exchanged(void *context, json_t *reply)
             json_array_append(supervisor->deferred, report);
         } else {
             log_outcome(report, answer);
-            counters_add(&supervisor->counters, report, member_text(answer, "status"));
+            if (!member_flag(report, "in_place") || member_text(report, "error"))
+    counters_add(&supervisor->counters, report, member_text(answer, "status"));
         }
     }
     json_array_clear(supervisor->sending);
@@ -108,7 +123,10 @@ static void on_exchanged(void *context, json_t *reply)
     for (size_t i = 0; i < json_array_size(claimed); i++)
         start_job(supervisor, json_array_get(claimed, i));
 
-    int64_t wait_ms = member_integer(reply, "next_due_ms");
+    json_decref(supervisor->bookmark);
+    supervisor->bookmark = json_incref(json_object_get(reply, "bookmark"));
+
+int64_t wait_ms = member_integer(reply, "next_due_ms");
     if (member_flag(supervisor->settings, "pooled") && (!wait_ms || wait_ms > POLL_MS))
         wait_ms = POLL_MS;
     if (wait_ms)
@@ -168,7 +186,9 @@ void dispatch_exchange(struct supervisor *supervisor)
         supervisor->sending, "reached", supervisor->reached, "wanted", (int)jobs_wanted(supervisor), "held",
         held, "untried", untried, "may_sweep", supervisor->sweep_due && !is_sweeping(&supervisor->pool));
 
-    queue_client_call(supervisor->queue, "exchange", supervisor->settings, request, on_exchanged);
+    json_object_set_new(request, "bundles", bundles_sizes(&supervisor->bundles));
+    json_object_set(request, "bookmark", supervisor->bookmark);
+queue_client_call(supervisor->queue, "exchange", supervisor->settings, request, on_exchanged);
     json_array_clear(supervisor->reached);
     supervisor->claim_due = supervisor->reports_alone;
     supervisor->reports_alone = supervisor->sweep_due = false;

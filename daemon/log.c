@@ -39,7 +39,8 @@ static const struct {
     [EVENT_JOB_UNRESOLVED] = {LOG_WARNING, "3539e6626c384be39d8b82a14cf4d921"},
     [EVENT_JOB_ABANDONED] = {LOG_ERR, "342593366ead4bdbaef6c0de8e81dca1"},
     [EVENT_JOB_REAPED] = {LOG_WARNING, "ae1ba86391894d4dbaa5e8beb5a96730"},
-    [EVENT_SWEPT] = {LOG_INFO, "8270484dcede4be5a0dcc2bee653a7a8"},
+    [EVENT_JOB_RETURNED] = {LOG_INFO, "c3b7a1de50f24c7e9a6d0f4b82e915a7"},
+[EVENT_SWEPT] = {LOG_INFO, "8270484dcede4be5a0dcc2bee653a7a8"},
 };
 
 static struct {
@@ -165,7 +166,9 @@ static bool is_let_through(enum event_kind kind, const json_t *about, const char
     switch (kind) {
     case EVENT_JOB_STARTED:
         return first_attempt ? ++flood.routine <= ROUTINE_LIMIT : ++flood.repeats <= REPEAT_LIMIT;
-    case EVENT_JOB_DONE:
+    case EVENT_JOB_RETURNED:
+        return ++flood.routine <= ROUTINE_LIMIT;
+case EVENT_JOB_DONE:
     case EVENT_SWEPT:
         return !first_attempt || ++flood.routine <= ROUTINE_LIMIT;
     case EVENT_JOB_FAILED:

@@ -22,7 +22,8 @@ enum event_kind {
     EVENT_JOB_UNRESOLVED,
     EVENT_JOB_ABANDONED,
     EVENT_JOB_REAPED,
-    EVENT_SWEPT,
+    EVENT_JOB_RETURNED,
+EVENT_SWEPT,
 };
 
 bool log_is_journal(void);

@@ -1,5 +1,8 @@
 
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/system.h"
 #include "log.h"
 #include "queue/schema.h"
@@ -56,18 +59,32 @@ static void measure_spool(struct supervisor *supervisor)
     json_object_set_new(supervisor->settings, "spool_free", json_integer(available));
 }
 
+static void add_claim(json_t *claims, const json_t *about)
+{
+    char key[24];
+
+    if (about && snprintf(key, sizeof(key), "%" PRId64, member_integer(about, "claimed_us")) > 0)
+        json_object_set_new(claims, key, json_true());
+}
+
 void maintenance_run(struct supervisor *supervisor)
 {
     const struct pool *pool = &supervisor->pool;
-    json_t *running = json_copy(supervisor->reports);
+    json_t *running = json_array();
+    json_t *claims = json_object();
 
-    for (const struct worker *worker = pool->workers; worker < pool->workers + pool->count; worker++)
-        if (worker->claim && !job_is_sweep(&worker->job))
+    for (const struct worker *worker = pool->workers; worker < pool->workers + pool->count; worker++) {
+        if (worker->claim && !job_is_sweep(&worker->job) && !worker->job.bundle)
             json_array_append_new(running, pool_progress(worker));
-    json_array_extend(running, supervisor->deferred);
+        add_claim(claims, worker->claim);
+    }
+    for (size_t i = 0; i < json_array_size(supervisor->reports); i++)
+        add_claim(claims, json_array_get(supervisor->reports, i));
+    for (size_t i = 0; i < json_array_size(supervisor->deferred); i++)
+        add_claim(claims, json_array_get(supervisor->deferred, i));
 
     json_auto_t *request =
-        json_pack("{s:b, s:o, s:b, s:o}", "reloaded", supervisor->reloaded, "running", running, "may_reap",
+        json_pack("{s:b, s:o, s:o, s:b, s:o}", "reloaded", supervisor->reloaded, "running", running, "claims", claims, "may_reap",
                   clock_ms() >= supervisor->may_reap_ms, "spools", spool_store_list(&supervisor->store));
 
     measure_spool(supervisor);

@@ -23,6 +23,8 @@
 #define CROWDED_AFTER_MS 2000
 /* A transfer that needs longer gives the spare back, and waits for a regular worker. */
 #define SPARE_LIMIT_MS 3000
+/* A bundle that its server has not ended by then is in a COMMIT, or cut off. Its jobs are settled one by one. */
+#define BUNDLE_LIMIT_MS 5000
 /* Room for all workers and the spare, and for as many more that are on their way out. */
 #define PLACES ((size_t)2 * (WORKERS_LIMIT + 1))
 
@@ -48,13 +50,15 @@ static void deliver_report(struct worker *worker, json_t *report)
 {
     identify(worker, report);
     json_object_set_new(report, "elapsed_ms", json_integer(clock_ms() - worker->started_ms));
-    json_decref(worker->claim);
+    
+    json_auto_t *claim = worker->claim;
+    const struct job job = worker->job;
     json_decref(worker->progress);
     worker->claim = worker->progress = NULL;
     worker->on_spare = false;
     if (worker->outdated)
         pool_refill(worker->pool);
-    worker->pool->on_report(worker->pool->owner, report);
+    worker->pool->on_report(worker->pool->owner, &job, report);
 }
 
 static json_t *cause_of_death(const struct worker *worker, const json_t *last)
@@ -260,7 +264,9 @@ static void on_patrol(evutil_socket_t unused, short what, void *context)
             pool_end_attempt(worker, "the worker was frozen for longer than the lease", false);
         else if (worker->job.timeout_ms && clock_ms() - worker->started_ms > worker->job.timeout_ms)
             pool_end_attempt(worker, "the attempt ran past the job's timeout", false);
-        else
+        else if (worker->job.bundle && clock_ms() - worker->started_ms > BUNDLE_LIMIT_MS)
+            pool_end_attempt(worker, "the job's bundle was held up", true);
+else
             limit_spare(worker);
     }
     if (pool_busy(pool))

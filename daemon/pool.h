@@ -36,7 +36,7 @@ struct pool {
     void *owner;
     void (*on_progress)(void *owner, const json_t *progress);
     /* One for each job that was started, whatever became of its worker. The callback takes the reference. */
-    void (*on_report)(void *owner, json_t *report);
+    void (*on_report)(void *owner, const struct job *job, json_t *report);
 };
 
 /* The owner and the callbacks must be set. */

@@ -68,6 +68,7 @@ static void on_tick(evutil_socket_t unused, short what, void *context)
     log_summarise(false);
     service_report_waiting(supervisor);
     pool_refill(&supervisor->pool);
+    bundles_tick(&supervisor->bundles);
     dispatch_resend(supervisor, supervisor->deferred);
     supervisor->tick_due = supervisor->claim_due = supervisor->sweep_due = true;
     supervisor_advance(supervisor);
@@ -202,6 +203,7 @@ int command_run(const struct invocation *invocation)
     for (size_t i = 0; i < COUNT(lists); i++)
         *lists[i] = json_array();
     supervisor.proven = json_object();
+    bundles_init(&supervisor.bundles);
     supervisor.base = event_base_new();
     supervisor.metrics =
         metrics_new(supervisor.base, supervisor.config, &supervisor.counters, &supervisor.pool);
@@ -221,6 +223,8 @@ int command_run(const struct invocation *invocation)
     for (size_t i = 0; i < COUNT(lists); i++)
         json_decref(*lists[i]);
     json_decref(supervisor.proven);
+    json_decref(supervisor.bookmark);
+    bundles_free(&supervisor.bundles);
     json_decref(supervisor.settings);
     arena_free(&supervisor.arena);
     return supervisor.exit_status;

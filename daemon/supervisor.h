@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch/spool.h"
+#include "bundles.h"
 #include "metrics.h"
 #include "pool.h"
 #include "queue_client.h"
@@ -30,7 +31,9 @@ struct supervisor {
     json_t *deferred; /* until the next tick */
     json_t *reached;  /* connections whose outage is to be ended */
     json_t *proven;   /* connections that were up when last tried, as keys */
-    bool claim_due;
+    json_t *bookmark; /* the queue's, for the next claim */
+    struct bundles bundles;
+bool claim_due;
     bool reports_alone; /* a claim that keeps failing must not take them with it */
     bool sweep_due;
     struct event *wake, *second_look;
@@ -62,7 +65,7 @@ void dispatch_exchange(struct supervisor *supervisor);
 /* Takes back the reports of a call that was lost, or that the queue deferred. */
 void dispatch_resend(struct supervisor *supervisor, json_t *reports);
 void dispatch_on_progress(void *context, const json_t *progress);
-void dispatch_on_report(void *context, json_t *report);
+void dispatch_on_report(void *context, const struct job *job, json_t *report);
 
 /* maintenance.c: the lease, the reaper and the spool directory. */
 void maintenance_run(struct supervisor *supervisor);

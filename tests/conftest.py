@@ -67,7 +67,9 @@ def waybill(tmp_path, database):
     for daemon in made.daemons:
         print(daemon.log()[-6000:])
     reports = [path.read_text() for path in tmp_path.glob("sanitizer*")]
-    assert not reports, reports[0]
+    # A process that is killed during its leak check says that, and nothing else.
+    findings = [line for report in reports for line in report.splitlines() if "Unable to get registers" not in line]
+    assert not findings, reports
 
 
 @pytest.fixture

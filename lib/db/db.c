@@ -50,6 +50,11 @@ bool db_execute(struct db *db, const char *sql, struct params params, struct err
     return db_run(db, &(struct statement){.sql = sql, .params = params}, err);
 }
 
+bool db_execute_soon(struct db *db, const char *sql, struct error *err)
+{
+    return db_run(db, &(struct statement){.sql = sql, .deferrable = true}, err);
+}
+
 bool db_change(struct db *db, const char *sql, struct params params, int64_t *affected, struct error *err)
 {
     struct statement statement = {.sql = sql, .params = params};
@@ -101,7 +106,7 @@ bool db_begin(struct db *db, const char *sql, struct error *err)
     db->in_transaction = true;
     db->shaken = false;
     return (!db->manners.driver_transactions || db_run(db, &(struct statement){.call = CALL_BEGIN}, err)) &&
-           (!sql || db_execute(db, sql, NO_PARAMS, err));
+           (!sql || db_execute_soon(db, sql, err));
 }
 
 static bool end_transaction(struct db *db, enum call call, const char *sql, struct error *err)

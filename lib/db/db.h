@@ -62,7 +62,8 @@ struct statement {
     bool counted;         /* its rows are only counted, in `affected`; it must not be a COPY */
     bool script;          /* several of our own statements, with no parameters */
     bool repeated;        /* worth keeping prepared */
-    bool unguarded;       /* is to run even if the server has ended the transaction */
+    bool deferrable; /* has no parameters, and may go with the next statement, which then reports its failure */
+bool unguarded;       /* is to run even if the server has ended the transaction */
     /* ODBC only: `params` is this many rows, and the statement runs for each and must change a row each time.
      */
     size_t sets;
@@ -76,6 +77,7 @@ struct statement {
     struct description *description;
 
     int64_t affected; /* the answer */
+    bool answered; /* in a pipeline: it has succeeded */
 };
 
 /* A small result, as strings. */
@@ -168,6 +170,8 @@ void loader_free(struct loader **loader);
 void db_close(struct db **db);
 bool db_run(struct db *db, struct statement *statement, struct error *err);
 bool db_execute(struct db *db, const char *sql, struct params params, struct error *err);
+/* For a statement that is `deferrable`. */
+bool db_execute_soon(struct db *db, const char *sql, struct error *err);
 /* Also gives the number of rows changed. */
 bool db_change(struct db *db, const char *sql, struct params params, int64_t *affected, struct error *err);
 bool db_select(struct db *db, struct arena *arena, const char *sql, struct params params, struct rows *rows,

@@ -8,6 +8,7 @@ struct pq {
     struct db db;
     PGconn *connection;
     json_t *prepared; /* each statement's name, by its SQL */
+    char *deferred; /* SQL that is to go before the next statement */
 };
 
 void pq_clear(PGresult **result)
@@ -38,31 +39,51 @@ bool pq_fail(struct db *db, const PGresult *result, struct error *err)
     return error_hint(err, "%s", field_or(result, PG_DIAG_MESSAGE_HINT, ""));
 }
 
-/* Turns each "?" outside quotes into $1, $2 and so on. */
-static const char *number_placeholders(const char *sql, struct buffer *out)
+const char *pq_sql(const struct statement *statement, struct buffer *text)
 {
+    const char *sql = statement->sql;
     char quote = 0;
 
+    if (statement->verbatim)
+        return sql;
     for (int count = 0; *sql; sql++) {
         if (quote ? *sql == quote : *sql == '\'' || *sql == '"')
             quote = (char)(quote ? 0 : *sql);
         if (*sql == '?' && !quote)
-            buffer_printf(out, "$%d", ++count);
+            buffer_printf(text, "$%d", ++count);
         else
-            buffer_add_byte(out, *sql);
+            buffer_add_byte(text, *sql);
     }
-    return buffer_text(out);
+    return buffer_text(text);
 }
 
-/* Takes the rows one by one, so that their number costs no memory. */
-static PGresult *count_rows(struct db *db)
+const char **pq_values(struct params params, struct arena *arena)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+    const char **values = params.count ? ARENA_NEW(arena, const char *, params.count) : NULL;
+
+    for (size_t i = 0; i < params.count; i++, text.size = 0)
+        if (params.values[i].form != VALUE_NULL) {
+            value_write(&text, &params.values[i]);
+            values[i] = arena_slice(arena, text.data, text.size);
+        }
+    return values;
+}
+
+PGresult *pq_last_result(struct db *db, bool by_rows)
 {
     PGconn *connection = pq_connection(db);
     PGresult *last = NULL;
 
-    PQsetSingleRowMode(connection);
+    if (by_rows)
+        PQsetSingleRowMode(connection);
     for (PGresult *result; (result = PQgetResult(connection));) {
-        PQclear(last);
+        /* A lost connection's own complaint follows the server's. */
+        if (PQresultStatus(last) == PGRES_FATAL_ERROR && last) {
+            PQclear(result);
+            break;
+        }
+PQclear(last);
         last = result;
         link_count_row(db->link);
         if (PQresultStatus(result) == PGRES_COPY_IN || PQresultStatus(result) == PGRES_COPY_OUT)
@@ -76,45 +97,74 @@ void pq_forget_prepared(struct db *db)
     json_object_clear(((struct pq *)db)->prepared);
 }
 
-static PGresult *send_prepared(struct pq *pq, const char *sql, int count, const char *const *values)
+const char *pq_prepared_name(struct db *db, const char *sql)
 {
-    if (!json_object_get(pq->prepared, sql)) {
-        json_auto_t *name = json_sprintf("waybill_%zu", json_object_size(pq->prepared));
-        PGresult *result = PQprepare(pq->connection, json_string_value(name), sql, count, NULL);
-
-        if (PQresultStatus(result) != PGRES_COMMAND_OK)
-            return result;
-        PQclear(result);
-        json_object_set(pq->prepared, sql, name);
-    }
-    return PQexecPrepared(pq->connection, member_text(pq->prepared, sql), count, values, NULL, NULL, 0);
+    return member_text(((struct pq *)db)->prepared, sql);
 }
 
-static PGresult *send_statement(struct db *db, const struct statement *statement)
+const char *pq_name_prepared(struct db *db, const char *sql)
+{
+    json_t *prepared = ((struct pq *)db)->prepared;
+
+    json_object_set_new(prepared, sql, json_sprintf("waybill_%zu", json_object_size(prepared)));
+    return member_text(prepared, sql);
+}
+
+static bool prepare(struct pq *pq, const struct statement *statement, struct error *err)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+
+    if (!statement->repeated || pq_prepared_name(&pq->db, statement->sql))
+        return true;
+
+    AUTO(pq_clear) PGresult *result = PQprepare(pq->connection, pq_name_prepared(&pq->db, statement->sql),
+                                                pq_sql(statement, &text), (int)statement->params.count, NULL);
+    if (PQresultStatus(result) == PGRES_COMMAND_OK)
+        return true;
+    json_object_del(pq->prepared, statement->sql);
+    return pq_fail(&pq->db, result, err);
+}
+
+static bool send_statement(struct db *db, const struct statement *statement)
 {
     PGconn *connection = pq_connection(db);
     AUTO(arena_free) struct arena arena = {0};
     AUTO(buffer_free) struct buffer text = {0};
-    const struct params *params = &statement->params;
+    const char **values = pq_values(statement->params, &arena);
+    const char *name = statement->repeated ? pq_prepared_name(db, statement->sql) : NULL;
+    int count = (int)statement->params.count;
 
+    return name ? PQsendQueryPrepared(connection, name, count, values, NULL, NULL, 0)
+                : PQsendQueryParams(connection, pq_sql(statement, &text), count, NULL, values, NULL, NULL, 0);
+}
+
+/* One round trip for both. If the first fails, the server skips the second. */
+static PGresult *send_after_deferred(struct pq *pq, const struct statement *statement)
+{
+    struct db *db = &pq->db;
+    bool sent = PQenterPipelineMode(pq->connection) &&
+                send_statement(db, &(struct statement){.sql = pq->deferred, .verbatim = true}) &&
+                send_statement(db, statement) && PQpipelineSync(pq->connection);
+    PGresult *first = sent ? pq_last_result(db, false) : NULL;
+    PGresult *second = first ? pq_last_result(db, false) : NULL;
+    AUTO(pq_clear) PGresult *sync = second ? PQgetResult(pq->connection) : NULL;
+    bool first_failed = PQresultStatus(first) == PGRES_FATAL_ERROR;
+
+    if (PQresultStatus(sync) != PGRES_PIPELINE_SYNC || !PQexitPipelineMode(pq->connection))
+        link_cut(db->link);
+    free(pq->deferred);
+    pq->deferred = NULL;
+    PQclear(first_failed ? second : first);
+    return first_failed ? first : second;
+}
+
+static PGresult *exchange(struct pq *pq, const struct statement *statement)
+{
+    if (pq->deferred)
+        return send_after_deferred(pq, statement);
     if (statement->script)
-        return PQexec(connection, statement->sql);
-    const char **values = ARENA_NEW(&arena, const char *, params->count);
-
-    for (size_t i = 0; i < params->count; i++, text.size = 0)
-        if (params->values[i].form != VALUE_NULL) {
-            value_write(&text, &params->values[i]);
-            values[i] = arena_slice(&arena, text.data, text.size);
-        }
-    const char *sql = statement->verbatim ? statement->sql : number_placeholders(statement->sql, &text);
-
-    if (statement->counted)
-        return PQsendQueryParams(connection, sql, (int)params->count, NULL, values, NULL, NULL, 0)
-                   ? count_rows(db)
-                   : NULL;
-    if (statement->repeated && !db->pooled)
-        return send_prepared((struct pq *)db, sql, (int)params->count, values);
-    return PQexecParams(connection, sql, (int)params->count, NULL, values, NULL, NULL, 0);
+        return PQexec(pq->connection, statement->sql);
+    return send_statement(&pq->db, statement) ? pq_last_result(&pq->db, statement->counted) : NULL;
 }
 
 static void describe(const PGresult *result, struct description *description)
@@ -145,7 +195,7 @@ static bool deliver_rows(struct db *db, const PGresult *result, struct row_sink 
 
 static bool run_once(struct db *db, struct statement *statement, struct error *err)
 {
-    AUTO(pq_clear) PGresult *result = send_statement(db, statement);
+    AUTO(pq_clear) PGresult *result = exchange((struct pq *)db, statement);
     ExecStatusType status = PQresultStatus(result);
 
     if (statement->counted && status != PGRES_FATAL_ERROR && status != PGRES_COMMAND_OK &&
@@ -170,13 +220,36 @@ static bool run_script(struct db *db, const char *sql, struct error *err)
     return run_once(db, &(struct statement){.sql = sql, .script = true}, err);
 }
 
+static bool run_unpooled(struct pq *pq, struct statement *statement, struct error *err)
+{
+    bool needs_own_trip = statement->deferrable || statement->script || statement->counted ||
+                          text_starts(statement->sql, "COPY") ||
+                          (statement->repeated && !pq_prepared_name(&pq->db, statement->sql));
+
+    if (pq->deferred && needs_own_trip) {
+        char *sql = pq->deferred;
+
+        pq->deferred = NULL;
+        bool ran = run_script(&pq->db, sql, err);
+
+        free(sql);
+        if (!ran)
+            return false;
+    }
+    if (statement->deferrable && (pq->deferred = strdup(statement->sql)))
+        return true;
+    return prepare(pq, statement, err) && run_once(&pq->db, statement, err);
+}
+
 /* With a prelude, even a lone statement gets a transaction, so that the settings reach its session and no
  * other's. */
 static bool pq_run(struct db *db, struct statement *statement, struct error *err)
 {
     struct error ignored;
 
-    if (!db->prelude.size || statement->counted || statement->script ||
+    if (!db->pooled)
+        return run_unpooled((struct pq *)db, statement, err);
+if (!db->prelude.size || statement->counted || statement->script ||
         PQtransactionStatus(pq_connection(db)) != PQTRANS_IDLE)
         return run_once(db, statement, err);
     if (text_starts(statement->sql, "BEGIN"))
@@ -192,6 +265,7 @@ static void pq_close(struct db *db)
 {
     PQfinish(pq_connection(db));
     json_decref(((struct pq *)db)->prepared);
+    free(((struct pq *)db)->deferred);
     free(db);
 }
 

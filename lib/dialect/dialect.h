@@ -83,6 +83,21 @@ struct savepoint {
     const char *release; /* may be NULL */
 };
 
+/* How an engine runs many jobs in one pipeline, each in a transaction of its own. */
+struct bundling {
+    /* Whether a user's statement may run there: it must be unable to end its transaction. */
+    bool (*admits)(struct db *db, const char *sql);
+    /* Whether it means the same if it is prepared once, for several jobs. */
+    bool (*is_reusable)(const char *sql);
+    /*
+     * Gives the statement that follows `clear`. It takes the session's tag, makes the commit lazy, and lets
+     * nothing run for longer than `limit_ms` from now.
+     */
+    bool (*open)(struct db *db, struct arena *arena, int64_t limit_ms, const char **enter, struct error *err);
+    const char *clear[5];    /* what the last job left in the session */
+    const char *commit_next; /* commits, and begins the next transaction */
+};
+
 /* Where a member is left at zero, the engine does as most do. */
 struct dialect {
     const char *name;
@@ -165,7 +180,8 @@ struct dialect {
     const char *names_irreversible;
     /* Just after a ROLLBACK: whether it left changes behind. */
     bool (*rollback_failed)(struct db *db);
-    bool sets_isolation_first; /* SET TRANSACTION comes before the transaction, not in it */
+    const struct bundling *bundling;
+bool sets_isolation_first; /* SET TRANSACTION comes before the transaction, not in it */
     /* Rewrites a user's text so that the driver reads it as the server would. */
     const char *(*plain_text)(const char *sql, struct arena *arena);
 

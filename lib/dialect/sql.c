@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <strings.h>
 #include <sys/param.h>
 
 #define PAGE_BYTES ((int64_t)(4 * MIB))
@@ -271,4 +272,9 @@ bool pager_turn(struct pager *pager)
 
     *pager = (struct pager){.limit = MAX(MIN(affordable, 8 * pager->limit), 1)};
     return true;
+}
+
+bool sql_begins_with(const char *sql, const char *words)
+{
+    return strncasecmp(sql + strspn(sql, " \t\r\n"), words, strlen(words)) == 0;
 }

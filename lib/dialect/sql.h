@@ -73,3 +73,5 @@ struct pager pager_start(const struct column_list *columns);
 void pager_count(struct pager *pager, const struct value *row, size_t width);
 /* False if the page was the last. */
 bool pager_turn(struct pager *pager);
+/* In any letter case, after any white space. */
+bool sql_begins_with(const char *sql, const char *words);

@@ -20,12 +20,24 @@ bool job_from_json(const json_t *json, struct job *job)
         .oldest_generation = member_integer(json, "oldest_generation"),
         .undone_through = member_integer(json, "undone_through"),
         .prune = json_object_get(json, "prune"),
-        .mark = member_integer(json, "mark"),
+        .bundle = json_object_get(json, "bundle"),
+.mark = member_integer(json, "mark"),
         .by_owner = member_flag(json, "by_owner"),
         .roles = json_object_get(json, "roles"),
         .probes = json_object_get(json, "probes"),
     };
     return job->batch_id && job->kind;
+}
+
+struct job job_of_bundle(const struct job *first, const json_t *item)
+{
+    struct job job = *first;
+
+    job.id = json_integer_value(json_array_get(item, 0));
+    job.batch_id = json_string_value(json_array_get(item, 1));
+    job.attempt = json_integer_value(json_array_get(item, 2));
+    job.payload = json_string_value(json_array_get(item, 3));
+    return job;
 }
 
 bool job_is_sweep(const struct job *job)

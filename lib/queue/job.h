@@ -25,7 +25,9 @@ struct job {
     int64_t undone_through; /* a person found that no attempt up to this one left anything behind */
     const json_t *prune;    /* for a sweep: instead, the batches whose ledger rows are to go */
 
-    int64_t mark; /* of lasting progress so far */
+    const json_t *bundle; /* if set, this is its first job, and all of them are to be run together */
+
+int64_t mark; /* of lasting progress so far */
 
     bool by_owner;
     const json_t *roles;  /* those in the configuration that the enqueuer is a member of */
@@ -33,6 +35,8 @@ struct job {
 };
 
 bool job_from_json(const json_t *json, struct job *job);
+/* One item of `bundle`. */
+struct job job_of_bundle(const struct job *first, const json_t *item);
 bool job_is_sweep(const struct job *job);
 bool job_may_use(const struct job *job, const struct connection_config *connection);
 bool job_probes(const struct job *job, const char *connection);

@@ -6,7 +6,7 @@
 /* How often an attempt mends something and starts over, before it leaves that to the next. */
 #define REPAIRS_LIMIT 4
 
-static bool check_role(const struct job *job, const struct connection_config *connection, struct error *err)
+bool attempt_check_role(const struct job *job, const struct connection_config *connection, struct error *err)
 {
     if (job_may_use(job, connection))
         return true;
@@ -35,8 +35,8 @@ static bool admit(struct transfer *transfer, struct error *err)
     return (is_script(transfer) ||
             (config_find_connection(transfer->host->config, transfer->payload.source.connection,
                                     &transfer->source_config, err) &&
-             check_role(transfer->job, transfer->source_config, err))) &&
-           check_role(transfer->job, transfer->target_config, err);
+             attempt_check_role(transfer->job, transfer->source_config, err))) &&
+           attempt_check_role(transfer->job, transfer->target_config, err);
 }
 
 static bool plan_part(struct transfer *transfer, struct error *err)
@@ -292,6 +292,8 @@ json_t *attempt_run(struct host *host, const struct job *job)
     if (transfer.committed) {
         json_object_clear(report);
         json_object_set_new(report, "result", json_loads(transfer.result ? transfer.result : "{}", 0, NULL));
+        if (bundle_suits(&transfer))
+            json_object_set_new(report, "quick", json_true());
     }
     set_text(report, "verdict", transfer.committed ? "done" : over ? "abandoned" : "failed");
     if (over) {

@@ -5,6 +5,9 @@
 #include "transfer/endpoint.h"
 #include "transfer/progress.h"
 
+/* How long a bundle may run on its target. */
+#define BUNDLE_MS 250
+
 /* What an attempt needs from the process that runs it. */
 struct host {
     const struct config *config;
@@ -20,5 +23,7 @@ struct host {
 
 /* Returns the report for waybill.finish(). */
 json_t *attempt_run(struct host *host, const struct job *job);
+/* A bundle's report has the `results` of those of its jobs that are done, which are the first ones. */
+json_t *attempt_bundle(struct host *host, const struct job *job);
 /* Removes what a finished job's attempts left on a target. */
 json_t *attempt_sweep(struct host *host, const struct job *job);

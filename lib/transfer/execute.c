@@ -3,18 +3,23 @@
  * durable claim that is not marked committed keeps every later attempt out.
  */
 #include <inttypes.h>
-#include <strings.h>
 
+#include "base/system.h"
 #include "base/text.h"
+#include "dialect/sql.h"
+#include "transfer/result.h"
 #include "transfer/transfer.h"
 
 static bool run_step(struct transfer *transfer, const struct step *step, int64_t *rows, struct error *err)
 {
     struct db *db = transfer->target;
-    struct statement statement = {
-        .sql = step->sql, .params = params_for(&step->params, db), .verbatim = true, .counted = true};
+    struct statement statement = step_statement(step, db);
 
-    if (!(db->dialect->run_step ? db->dialect->run_step : db_run)(db, &statement, err)) {
+    int64_t started_ms = clock_ms();
+    bool ran = (db->dialect->run_step ? db->dialect->run_step : db_run)(db, &statement, err);
+
+    transfer->steps_ms += clock_ms() - started_ms - transfer->round_trip_ms;
+    if (!ran) {
         if (!*err->hint && error_reason(err))
             error_put_hint(err, "Correct the SQL or the data, then retry the job.");
         err->from_server = false;
@@ -30,9 +35,13 @@ static bool run_step(struct transfer *transfer, const struct step *step, int64_t
 }
 
 /* After a ROLLBACK, further steps would commit one by one with no claim to show for it. */
-static bool check_claim(struct transfer *transfer, struct error *err)
+static bool check_claim(struct transfer *transfer, const struct step *step, struct error *err)
 {
+    const struct bundling *bundling = transfer->target->dialect->bundling;
     bool held;
+
+    if (bundling && bundling->admits(transfer->target, step->sql))
+        return true;
 
     if (!ledger_holds_claim(transfer, &held, err))
         return false;
@@ -43,18 +52,13 @@ static bool check_claim(struct transfer *transfer, struct error *err)
     return error_hint(err, "Remove the ROLLBACK; \"expect_rows\" or an error undoes a job.");
 }
 
-static bool begins_with(const struct step *step, const char *words)
-{
-    return strncasecmp(step->sql + strspn(step->sql, " \t\r\n"), words, strlen(words)) == 0;
-}
-
 /* What cannot be rolled back is as good as committed, so the claim has to be durable before it. */
 static bool guard_irreversible(struct transfer *transfer, const struct step *step, struct error *err)
 {
     const char *sql = transfer->target->dialect->names_irreversible;
     struct rows tables;
 
-    if (!sql || begins_with(step, "SELECT"))
+    if (!sql || sql_begins_with(step->sql, "SELECT"))
         return true;
 
     char *words = text_lower(arena_printf(&transfer->arena, " %s ", step->sql));
@@ -83,7 +87,7 @@ bool execute_steps(struct transfer *transfer, const struct script *script, json_
         int64_t rows;
 
         if (!guard_irreversible(transfer, &script->steps[i], err) ||
-            !run_step(transfer, &script->steps[i], &rows, err) || !check_claim(transfer, err))
+            !run_step(transfer, &script->steps[i], &rows, err) || !check_claim(transfer, &script->steps[i], err))
             return script->count > 1 && error_wrap(err, "step %zu", i + 1);
         json_array_append_new(counts, json_integer(rows));
     }
@@ -97,7 +101,7 @@ static bool begin(struct transfer *transfer, json_t *counts, struct error *err)
     bool early = transfer->target->dialect->sets_isolation_first;
     int64_t rows;
 
-    if (!begins_with(first, "SET TRANSACTION "))
+    if (!sql_begins_with(first->sql, "SET TRANSACTION "))
         return transaction_begin(transfer, err);
     json_array_append_new(counts, json_integer(0));
     return (early || transaction_begin(transfer, err)) && run_step(transfer, first, &rows, err) &&
@@ -106,15 +110,11 @@ static bool begin(struct transfer *transfer, json_t *counts, struct error *err)
 
 static bool run_and_commit(struct transfer *transfer, json_t *counts, struct error *err)
 {
-    int64_t rows = 0;
-
     if (!execute_steps(transfer, &transfer->script, counts, err))
         return false;
-    for (size_t i = 0; i < json_array_size(counts); i++)
-        rows += json_integer_value(json_array_get(counts, i));
-
-    json_auto_t *result = json_pack("{s:I, s:O}", "rows", (json_int_t)rows, "steps", counts);
-    return ledger_commit(transfer, &(struct receipt){.rows = rows, .result = result}, err);
+    json_auto_t *result = result_of_steps(json_incref(counts));
+    return ledger_commit(transfer, &(struct receipt){.rows = member_integer(result, "rows"), .result = result},
+                         err);
 }
 
 bool execute_script(struct transfer *transfer, struct error *err)
@@ -126,10 +126,12 @@ bool execute_script(struct transfer *transfer, struct error *err)
     if (transfer->committed)
         return true;
     transfer_enter(transfer, "apply");
+    int64_t started_ms = clock_ms();
     if (!begin(transfer, counts, err) ||
         !(transfer->fenced ? ledger_claim : ledger_claim_first)(transfer, err) ||
         (transfer->runs_bare && !transaction_commit(transfer, err)))
         return false;
+    transfer->round_trip_ms = clock_ms() - started_ms;
     if (run_and_commit(transfer, counts, err))
         return true;
 

@@ -21,8 +21,8 @@
 #define LEDGER_FORMAT 1
 
 #define INSERT_ROW                                                                                    \
-    "INSERT INTO waybill_ledger (batch_id, format_version, state, fence, holder, writes, updated_at)" \
-    " VALUES (?, ?, ?, ?, ?, 1, CURRENT_TIMESTAMP)"
+    "INSERT INTO waybill_ledger (batch_id, format_version, state, fence, holder, job_id, writes, updated_at)" \
+    " VALUES (?, ?, ?, ?, ?, ?, 1, CURRENT_TIMESTAMP)"
 /* Some drivers count only rows that changed, so every write changes `writes`. */
 #define TOUCH " SET writes = writes + 1, updated_at = CURRENT_TIMESTAMP"
 #define UPDATE_ROW "UPDATE waybill_ledger" TOUCH
@@ -157,17 +157,43 @@ static bool superseded(struct error *err)
     return error_set(err, ERROR_SUPERSEDED, "another attempt at this batch holds the fence");
 }
 
-/* An attempt so old that the batch's row may have been pruned since cannot trust the row's absence. */
+bool ledger_check_age(const struct transfer *transfer, struct error *err)
+{
+    return time(NULL) * 1000 - transfer->job->claimed_us / 1000 < transfer->host->config->prune_after_ms / 2 ||
+           error_set(err, ERROR_SUPERSEDED, "by this host's clock, the attempt is older than half of prune_after");
+}
+
+static struct statement new_row(const struct job *job, const char *state, const char *holder,
+                                struct arena *arena)
+{
+    const struct params row = PARAMS(value_text(job->batch_id), value_integer(LEDGER_FORMAT), value_text(state),
+                                     value_integer(job->attempt), value_text(holder), value_integer(job->id));
+    struct value *values = ARENA_NEW(arena, struct value, row.count);
+
+    memcpy(values, row.values, row.count * sizeof(*values));
+    return (struct statement){.sql = INSERT_ROW, .params = {values, row.count}};
+}
+
 static bool insert_row(struct transfer *transfer, const char *state, const char *holder, struct error *err)
 {
-    return db_execute(transfer->target, INSERT_ROW,
-                      PARAMS(value_text(transfer->job->batch_id), value_integer(LEDGER_FORMAT),
-                             value_text(state), value_integer(transfer->job->attempt), value_text(holder)),
-                      err) &&
-           (time(NULL) * 1000 - transfer->job->claimed_us / 1000 <
-                transfer->host->config->prune_after_ms / 2 ||
-            error_set(err, ERROR_SUPERSEDED,
-                      "by this host's clock, the attempt is older than half of prune_after"));
+    struct statement insert = new_row(transfer->job, state, holder, &transfer->arena);
+
+    return db_run(transfer->target, &insert, err) && ledger_check_age(transfer, err);
+}
+
+struct statement ledger_claim_and_mark(const struct job *job, const char *holder, struct arena *arena)
+{
+    return new_row(job, "committed", holder, arena);
+}
+
+bool ledger_flush(struct transfer *transfer, const char *batch_id, struct error *err)
+{
+    int64_t affected;
+
+    if (!db_change(transfer->target, UPDATE_ROW " WHERE batch_id = ?", PARAMS(value_text(batch_id)), &affected,
+                   err))
+        return ledger_failed(err);
+    return affected == 1 || error_set(err, ERROR_DATABASE, "a committed batch's ledger row has vanished");
 }
 
 /* Only a first attempt, or the one that holds the fence, can be in a transaction that locks the row. */
@@ -395,10 +421,10 @@ static bool mark_committed(struct transfer *transfer, const struct receipt *rece
             db,
             arena_printf(
                 &transfer->arena,
-                "UPDATE %s" TOUCH ", state = 'committed', job_id = ?, target_table = ?, generation = ?,"
+                "UPDATE %s" TOUCH ", state = 'committed', target_table = ?, generation = ?,"
                 " row_count = ?, digest = ?, cursor_bound = ?, result = ? WHERE batch_id = ? AND state = 'claimed'",
                 ledger_name(db)),
-            PARAMS(value_integer(transfer->job->id), value_text(receipt->table),
+            PARAMS(value_text(receipt->table),
                    value_integer(receipt->generation), value_integer(receipt->rows),
                    value_text(receipt->digest), value_text(receipt->cursor_bound),
                    value_text(transfer->result), value_text(transfer->job->batch_id)),

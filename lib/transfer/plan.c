@@ -277,7 +277,7 @@ bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err)
     struct table now;
 
     if ((db->dialect->hold_table &&
-         !db_execute(db, db->dialect->hold_table(&arena, plan->target_sql), NO_PARAMS, err)) ||
+         !db_execute_soon(db, db->dialect->hold_table(&arena, plan->target_sql), err)) ||
         !table_describe(db, &arena, &plan->target.name, &now, err))
         return false;
     return shape_of(&now) == plan->target_shape ||

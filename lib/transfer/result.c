@@ -25,6 +25,15 @@ void result_add(json_t *result, const char *label, json_t *of_table)
     json_object_set_new(json_object_get(result, "tables"), label, of_table);
 }
 
+json_t *result_of_steps(json_t *counts)
+{
+    json_int_t rows = 0;
+
+    for (size_t i = 0; i < json_array_size(counts); i++)
+        rows += json_integer_value(json_array_get(counts, i));
+    return json_pack("{s:I, s:o}", "rows", rows, "steps", counts);
+}
+
 const char *result_text(const json_t *result, struct arena *arena)
 {
     char *dump = json_dumps(result, JSON_COMPACT);

@@ -39,6 +39,12 @@ static bool parse_step(const json_t *json, const char *path, struct arena *arena
     return parse_params(json_object_get(json, "params"), path, arena, &step->params, err);
 }
 
+struct statement step_statement(const struct step *step, const struct db *db)
+{
+    return (struct statement){
+        .sql = step->sql, .params = params_for(&step->params, db), .verbatim = true, .counted = true};
+}
+
 bool script_parse_steps(const json_t *list, const char *name, struct arena *arena, struct script *script,
                         struct error *err)
 {

@@ -17,6 +17,8 @@ struct step {
     const char *abandon_reason;
 };
 
+struct statement step_statement(const struct step *step, const struct db *db);
+
 struct script {
     const char *connection;
     struct step *steps;

@@ -7,9 +7,9 @@ void transfer_enter(struct transfer *transfer, const char *phase)
     PROGRESS_SET(&transfer->host->progress, phase, phase);
 }
 
-const char *session_tag(struct transfer *transfer, int64_t attempt, enum access access)
+const char *batch_tag(const char *batch_id, int64_t attempt, enum access access, struct arena *arena)
 {
-    return arena_printf(&transfer->arena, "waybill %s %" PRId64 " %s", transfer->job->batch_id, attempt,
+    return arena_printf(arena, "waybill %s %" PRId64 " %s", batch_id, attempt,
                         access == ACCESS_READ ? "source" : "target");
 }
 
@@ -18,7 +18,7 @@ bool session_open(struct transfer *transfer, const struct connection_config *con
 {
     struct host *host = transfer->host;
     struct endpoint *endpoint = endpoints_find(&host->endpoints, config, access);
-    const char *tag = session_tag(transfer, transfer->job->attempt, access);
+    const char *tag = batch_tag(transfer->job->batch_id, transfer->job->attempt, access, &transfer->arena);
 
     *db = NULL;
     /* Only a new login shows that an outage is over. */
@@ -48,7 +48,7 @@ void session_close(struct transfer *transfer)
 bool session_evict(struct transfer *transfer, struct db *db, int64_t attempt, struct error *err)
 {
     if (!db->dialect->end_tagged ||
-        db->dialect->end_tagged(db, session_tag(transfer, attempt, db->access), err))
+        db->dialect->end_tagged(db, batch_tag(transfer->job->batch_id, attempt, db->access, &transfer->arena), err))
         return true;
     /* It may have gone by itself; and if we may not end it, we can still wait for it. */
     transfer->eviction_refused = true;

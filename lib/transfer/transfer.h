@@ -82,6 +82,7 @@ struct transfer {
     bool session_lent; /* to a user's statements */
     bool claim_undone; /* by them */
     bool runs_bare;    /* they need to be outside a transaction */
+    int64_t round_trip_ms, steps_ms; /* what they took beyond that */
 
     /* The ledger row, as last seen. */
     const char *holder; /* the token that we last wrote */
@@ -98,8 +99,11 @@ struct transfer {
     bool has_staged;
 };
 
+/* attempt.c */
+bool attempt_check_role(const struct job *job, const struct connection_config *connection, struct error *err);
+
 /* session.c: connections and transactions. */
-const char *session_tag(struct transfer *transfer, int64_t attempt, enum access access);
+const char *batch_tag(const char *batch_id, int64_t attempt, enum access access, struct arena *arena);
 bool session_open(struct transfer *transfer, const struct connection_config *config, enum access access,
                   struct db **db, struct error *err);
 void session_close(struct transfer *transfer);
@@ -227,6 +231,11 @@ bool execute_steps(struct transfer *transfer, const struct script *script, json_
 /* Once their transaction has ended: clears the session, and after a failure finds out if they committed. */
 void execute_aftermath(struct transfer *transfer, struct error *err);
 
+/* bundle.c */
+
+/* Whether more jobs like this finished one had better be run in bundles. */
+bool bundle_suits(const struct transfer *transfer);
+
 /* ledger.c: the claim, and step 4. */
 bool ledger_create(struct transfer *transfer, struct error *err);
 /* Writes the fence, then reads the row. On success either `committed` is set or we hold the fence. */
@@ -236,6 +245,12 @@ bool ledger_prove(struct transfer *transfer, struct error *err);
 bool ledger_claim(struct transfer *transfer, struct error *err);
 /* Claims by inserting the row, with no fence before it. */
 bool ledger_claim_first(struct transfer *transfer, struct error *err);
+/* For a job whose statements cannot commit by themselves: the claim and the mark in one. */
+struct statement ledger_claim_and_mark(const struct job *job, const char *holder, struct arena *arena);
+/* Fails if the batch's row may have been pruned since the attempt began, so that its absence proves nothing. */
+bool ledger_check_age(const struct transfer *transfer, struct error *err);
+/* A durable commit, which vouches for all that the session committed before. The batch must be among that. */
+bool ledger_flush(struct transfer *transfer, const char *batch_id, struct error *err);
 bool ledger_take_turn(struct transfer *transfer, struct error *err);
 /* Before a user's statements, which may change the default schema. */
 bool ledger_locate(struct transfer *transfer, struct error *err);

@@ -1,7 +1,7 @@
 -- The states of a job, enforced for Waybill and for people alike.
 
 CREATE OR REPLACE FUNCTION waybill.connection_name(given text) RETURNS text
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
+LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN octet_length(given) < 64 THEN lower(given COLLATE "C") END;
 
 -- Whether the current role owns the schema, or is a member of that role.
@@ -59,14 +59,11 @@ WHEN (NEW.status <> 'ready' OR NEW.attempt <> 0 OR NEW.try_count <> 0 OR NEW.enq
       OR NEW.started_at IS NOT NULL OR NEW.doubt_from IS NOT NULL)
 EXECUTE FUNCTION waybill.guard_insert();
 
-CREATE OR REPLACE FUNCTION waybill.guard_update() RETURNS trigger
+CREATE OR REPLACE FUNCTION waybill.guard_identity() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF (NEW.id, NEW.batch_id, NEW.enqueued_by) IS DISTINCT FROM (OLD.id, OLD.batch_id, OLD.enqueued_by) THEN
         RAISE 'the id, batch_id and enqueued_by of job % cannot change', OLD.id USING ERRCODE = 'check_violation';
-    END IF;
-    IF NEW.attempt < OLD.attempt THEN
-        RAISE 'the attempt of job % cannot fall', OLD.id USING ERRCODE = 'check_violation';
     END IF;
     IF OLD.started_at IS NOT NULL AND OLD.status <> 'abandoned'
        AND (NEW.kind, NEW.payload) IS DISTINCT FROM (OLD.kind, OLD.payload) THEN
@@ -78,7 +75,15 @@ BEGIN
         RAISE 'only "%" or the schema''s owner may change the payload of job %', OLD.enqueued_by, OLD.id
             USING ERRCODE = 'insufficient_privilege', HINT = 'Enqueue a job of your own.';
     END IF;
-    IF NEW.status = OLD.status THEN
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE FUNCTION waybill.guard_move() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NEW.attempt < OLD.attempt THEN
+        RAISE 'the attempt of job % cannot fall', OLD.id USING ERRCODE = 'check_violation';
+    ELSIF NEW.status = OLD.status THEN
         RETURN NEW;
     END IF;
 
@@ -121,8 +126,15 @@ BEGIN
     RETURN NEW;
 END $$;
 
-CREATE OR REPLACE TRIGGER guard_update BEFORE UPDATE OF id, batch_id, enqueued_by, attempt, kind, payload, status
-ON waybill.job FOR EACH ROW EXECUTE FUNCTION waybill.guard_update();
+CREATE OR REPLACE TRIGGER guard_identity BEFORE UPDATE OF id, batch_id, enqueued_by, kind, payload ON waybill.job
+FOR EACH ROW EXECUTE FUNCTION waybill.guard_identity();
+
+-- The two moves that every job makes need no call, where they bring their own dates.
+CREATE OR REPLACE TRIGGER guard_move BEFORE UPDATE OF attempt, status ON waybill.job FOR EACH ROW
+WHEN ((NEW.attempt >= OLD.attempt AND CASE OLD.status
+          WHEN 'ready' THEN NEW.status = 'working' AND NEW.started_at IS NOT NULL AND NEW.claimed_at >= now()
+          WHEN 'working' THEN NEW.status = 'done' AND NEW.finished_at IS NOT NULL END) IS NOT TRUE)
+EXECUTE FUNCTION waybill.guard_move();
 
 -- Transactions that notify commit one at a time. So of those that begin together only one does, and a daemon that
 -- is woken looks again a moment later.

@@ -1,11 +1,16 @@
 -- The end of an attempt, whether its worker reports it or the reaper does.
 
+-- These two set no search_path, so that they can be inlined. Their names are bound when they are created.
+CREATE OR REPLACE FUNCTION waybill.micros(moment timestamptz) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN (date_part('epoch', moment - timestamptz 'epoch') * 1000000)::bigint;
+
 -- The time of the claim tells apart two attempts that a queue which forgot its last commits numbered alike.
 CREATE OR REPLACE FUNCTION waybill.is_owned(j waybill.job, daemon text, report jsonb) RETURNS boolean
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
+LANGUAGE sql IMMUTABLE
 RETURN (j.status = 'working' AND j.worker_id = daemon AND j.attempt = (report -> 'attempt')::integer
         AND j.batch_id = (report ->> 'batch_id')::uuid
-        AND (extract(epoch FROM j.claimed_at - timestamptz 'epoch') * 1000000)::bigint = (report -> 'claimed_us')::bigint) IS TRUE;
+        AND waybill.micros(j.claimed_at) = (report -> 'claimed_us')::bigint) IS TRUE;
 
 -- Doubles with each failure, up to a limit, and varies by a quarter so that jobs do not return together.
 CREATE OR REPLACE FUNCTION waybill.backoff(first_wait interval, failures bigint, longest interval) RETURNS interval
@@ -32,7 +37,7 @@ BEGIN
         DELETE FROM waybill.leftover
         WHERE batch_id = (report ->> 'batch_id')::uuid AND connection = report ->> 'target'
           AND attempt <= (report -> 'attempt')::integer;
-    ELSIF report ->> 'target' IS NOT NULL AND report ->> 'verdict' <> 'swept' AND report ->> 'kind' <> 'compare'
+    ELSIF report ->> 'target' IS NOT NULL AND report ->> 'verdict' <> 'swept' AND report ->> 'kind' = 'transfer'
           AND report ->> 'phase' IS DISTINCT FROM 'start' THEN
         INSERT INTO waybill.leftover AS l (batch_id, connection, job_id, attempt)
         VALUES ((report ->> 'batch_id')::uuid, report ->> 'target', (report -> 'job')::bigint, (report -> 'attempt')::integer)
@@ -66,6 +71,7 @@ BEGIN
         j.run_at := CASE
             WHEN halfway_now THEN now() + interval '1 hour'
             WHEN report ->> 'down' IS NOT NULL THEN waybill.note_outage(report ->> 'down', problem, retry_delay)
+            WHEN (report -> 'in_place')::boolean THEN j.run_at
             WHEN (report -> 'at_once')::boolean THEN now()
             WHEN NOT j.settling AND (j.give_up IS NOT NULL OR j.try_count >= j.max_tries) THEN now()
             ELSE now() + waybill.backoff(retry_delay, greatest(j.try_count, 1), '1 hour') END;
@@ -112,30 +118,48 @@ BEGIN
     RETURN j;
 END $$;
 
+-- Ends all the jobs that succeeded at once, and gives the places of their reports.
+CREATE OR REPLACE FUNCTION waybill.finish_done(me waybill.daemon, reports jsonb) RETURNS SETOF bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN
+    RETURN QUERY UPDATE waybill.job j SET
+        status = 'done', finished_at = now(), doubt_from = NULL, halfway = false, result = report -> 'result',
+        phase = coalesce(report ->> 'phase', j.phase), manifest = coalesce(report -> 'manifest', j.manifest),
+        rows_expected = coalesce((report #> '{manifest,rows}')::bigint, j.rows_expected),
+        rows_extracted = coalesce((report -> 'rows_extracted')::bigint, j.rows_extracted),
+        rows_sent = coalesce((report -> 'rows_sent')::bigint, j.rows_sent)
+    FROM jsonb_array_elements(reports) WITH ORDINALITY r (report, place), LATERAL (
+        SELECT ctid FROM waybill.job o
+        WHERE report ->> 'verdict' = 'done' AND id = (report -> 'job')::bigint AND waybill.is_owned(o, me.name, report)
+        FOR NO KEY UPDATE SKIP LOCKED) owned
+    WHERE j.ctid = owned.ctid RETURNING place;
+END $$;
+
 -- Takes a daemon's reports, and answers for each with what became of it. "again" means: send it later.
-CREATE OR REPLACE FUNCTION waybill.finish(settings jsonb, reports jsonb, reached jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION waybill.finish(settings jsonb, reports jsonb) RETURNS json
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    me waybill.daemon := jsonb_populate_record(NULL::waybill.daemon, settings);
-    answers jsonb := '[]';
+    me constant waybill.daemon := jsonb_populate_record(NULL::waybill.daemon, settings);
+    answers json[] := array_fill('{"status":"done"}'::json, ARRAY[jsonb_array_length(reports)]);
+    done constant bigint[] := ARRAY(SELECT waybill.finish_done(me, reports));
     report jsonb;
+    place integer;
     j waybill.job;
 BEGIN
-    DELETE FROM waybill.outage WHERE reached ? connection;
-    IF FOUND THEN
-        PERFORM pg_notify('waybill', '');
-    END IF;
-    FOR report IN SELECT jsonb_array_elements(reports) LOOP
-        PERFORM waybill.note_leftover(report);
+    -- A first attempt that left nothing has nothing to note.
+    PERFORM waybill.note_leftover(each) FROM jsonb_array_elements(reports) each
+    WHERE NOT each @> '{"verdict": "done", "attempt": 1}' OR each @> '{"clean": false}';
+    FOR place IN SELECT generate_series(1, jsonb_array_length(reports)) EXCEPT SELECT unnest(done) ORDER BY 1 LOOP
+        report := reports -> (place - 1);
         j := CASE WHEN report ->> 'verdict' <> 'swept' THEN waybill.note_progress(me, report) END;
-        answers := answers || CASE
+        answers[place] := CASE
             WHEN j.id IS NOT NULL THEN waybill.end_attempt(j, report, (settings ->> 'retry_delay')::interval)
             WHEN EXISTS (SELECT FROM waybill.job o
                          WHERE id = (report -> 'job')::bigint AND waybill.is_owned(o, me.name, report))
                 THEN '{"again": true}'
             ELSE '{}' END;
     END LOOP;
-    RETURN answers;
+    RETURN to_json(answers);
 END $$;
 
 -- For a worker, before it commits without these rows. The final call also removes what other attempts left.

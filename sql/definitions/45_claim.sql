@@ -43,44 +43,6 @@ BEGIN
               AND started_at IS NOT NULL AND finished_at IS NULL AND id <> j.id LIMIT 1);
 END $$;
 
--- Starts an attempt, and describes it as lib/queue/job.c expects. NULL if another session has the row.
-CREATE OR REPLACE FUNCTION waybill.start_attempt(chosen bigint, settings jsonb, probes text[]) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    j waybill.job;
-    enqueuer oid;
-    size integer;
-BEGIN
-    SELECT * INTO j FROM waybill.job WHERE id = chosen AND (status IN ('ready', 'failed')) IS TRUE FOR UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        RETURN NULL;
-    ELSIF j.status = 'failed' THEN
-        UPDATE waybill.job SET status = 'ready' WHERE id = chosen;
-    END IF;
-    j.settling := j.give_up IS NOT NULL OR j.try_count >= j.max_tries;
-    UPDATE waybill.job SET
-        status = 'working', worker_id = settings ->> 'name', attempt = attempt + 1, settling = j.settling,
-        try_count = try_count + (NOT j.settling)::integer, doubt_from = coalesce(doubt_from, attempt + 1),
-        phase = NULL, rows_sent = NULL
-    WHERE id = chosen RETURNING * INTO j;
-
-    enqueuer := (SELECT oid FROM pg_roles WHERE rolname = j.enqueued_by);
-    size := octet_length(j.payload::text);
-    RETURN jsonb_build_object(
-        'job', j.id, 'batch_id', j.batch_id, 'kind', j.kind, 'attempt', j.attempt,
-        'claimed_us', (extract(epoch FROM j.claimed_at) * 1000000)::bigint,
-        'timeout_ms', CASE WHEN NOT j.settling THEN ceil(extract(epoch FROM j.timeout) * 1000)::bigint END,
-        'payload', CASE WHEN size <= 1048576 THEN j.payload::text END, 'payload_size', size,
-        'source', j.source_connection, 'target', j.target_connection,
-        'in_doubt', j.doubt_from < j.attempt, 'last_try', j.try_count >= j.max_tries,
-        'give_up', CASE WHEN j.settling THEN coalesce(j.give_up, 'out of tries') END,
-        'undone_through', j.undone_through, 'oldest_generation', j.oldest_generation, 'mark', j.progress_mark, 'probes', probes,
-        'enqueued_by', j.enqueued_by,
-        'by_owner', pg_has_role(enqueuer, (SELECT nspowner FROM pg_namespace WHERE nspname = 'waybill'), 'MEMBER'),
-        'roles', (SELECT jsonb_agg(rolname) FROM pg_roles
-                  WHERE settings -> 'roles' ? rolname AND pg_has_role(enqueuer, oid, 'MEMBER')));
-END $$;
-
 -- The next due job after `previous`: first those in doubt, which have no `level`, then those of one priority.
 -- `closed` holds, as keys, the tables that an earlier job waits for, or the connection if it waits for all of them.
 CREATE OR REPLACE FUNCTION waybill.next_candidate(settings jsonb, queues text[], lane text, level integer,
@@ -90,7 +52,6 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     from_time constant timestamptz := coalesce(previous.run_at, '-infinity');
     from_id constant bigint := coalesce(previous.id, 0);
-    
     name text;
     candidate waybill.job;
     best waybill.job;
@@ -119,59 +80,104 @@ BEGIN
     RETURN best;
 END $$;
 
--- Claims up to `wanted` jobs. Connections in `held` are not to be used now; those in `untried` by one job only.
--- The `lane` takes 'any' job, only 'sql' jobs, or all that may be 'short'.
-CREATE OR REPLACE FUNCTION waybill.claim(settings jsonb, wanted integer, lane text, held text[], untried text[])
-RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
-SET plan_cache_mode = force_generic_plan AS $$
+-- Acts on releases, and makes failed jobs ready once their wait is over.
+CREATE OR REPLACE FUNCTION waybill.wake_waiting(deadline timestamptz) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    claimed jsonb := '[]';
-    closed jsonb := '{}';
-    -- Parking a large backlog takes many claims, between which the daemon looks after its lease.
-    deadline constant timestamptz := clock_timestamp() + interval '250 ms';
     r waybill.release;
-    tidying boolean := false;
-    foreign_stores text[];
-    queues text[];
-    full_ones text[];
-    level integer;
-    j waybill.job;
-    
-    probes text[];
-    attempt jsonb;
+    due constant bigint[] := ARRAY(
+        SELECT id FROM waybill.job WHERE status = 'failed' AND run_at <= now() AND doubt_from IS NULL
+        LIMIT 1000 FOR UPDATE SKIP LOCKED);
 BEGIN
-    IF wanted = 0 OR NOT EXISTS (SELECT FROM waybill.daemon WHERE name = settings ->> 'name') THEN
-        RETURN claimed;
-    END IF;
-    -- One claim at a time, so that each sees the turns that the last one took.
-    PERFORM pg_advisory_xact_lock(hashtext('waybill'), 1);
-
     FOR r IN SELECT * FROM waybill.release ORDER BY id LIMIT 1000 LOOP
         IF waybill.act_on(r) THEN
             DELETE FROM waybill.release WHERE id = r.id;
         END IF;
         EXIT WHEN clock_timestamp() > deadline;
     END LOOP;
-    UPDATE waybill.job SET status = 'ready' WHERE id = ANY (ARRAY(
-        SELECT id FROM waybill.job WHERE status = 'failed' AND run_at <= now() AND doubt_from IS NULL
-        LIMIT 1000 FOR UPDATE SKIP LOCKED));
-    SELECT held || array_agg(connection) FILTER (WHERE probe_at > now()), untried || array_agg(connection)
-    INTO held, untried FROM waybill.outage;
-    foreign_stores := ARRAY(SELECT spool_store FROM waybill.daemon WHERE spool_store <> settings ->> 'spool_store');
+    IF due <> '{}' THEN
+        UPDATE waybill.job SET status = 'ready' WHERE id = ANY (due);
+    END IF;
+END $$;
 
-    queues := ARRAY(SELECT name FROM unnest(waybill.ready_queues()) name WHERE waybill.serves(settings, name));
+-- While an old snapshot keeps claimed jobs in the index, each search from its start has to pass over them all. So
+-- claims then go on from a bookmark for a while, and begin again at the start only as often as is cheap.
+CREATE OR REPLACE FUNCTION waybill.new_bookmark() RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    began timestamptz;
+    queues text[];
+BEGIN
+    -- The first search may only have been clearing away what no one can see.
+    FOR search IN 1..2 LOOP
+        began := clock_timestamp();
+        queues := waybill.ready_queues();
+        IF clock_timestamp() - began < interval '1 ms' THEN
+            RETURN jsonb_build_object('queues', queues);
+        END IF;
+    END LOOP;
+    RETURN jsonb_build_object('queues', queues, 'until', now() + least((clock_timestamp() - began) * 40, '10 s'));
+END $$;
+
+-- Claims up to `wanted` jobs or bundles. The request's `held` connections are not to be used now, and its `untried`
+-- ones by one job only. The `lane` takes 'any' job, only 'sql' jobs, or all that may be 'short'.
+CREATE OR REPLACE FUNCTION waybill.claim(settings jsonb, request jsonb, lane text,
+                                         OUT claimed jsonb, OUT bookmark jsonb, OUT unfinished boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    wanted constant integer := request -> 'wanted';
+    -- Parking a large backlog takes many claims, between which the daemon looks after its lease.
+    deadline constant timestamptz := clock_timestamp() + interval '250 ms';
+    closed jsonb := '{}';
+    tidying boolean := false;
+    resuming constant boolean := (request #>> '{bookmark,until}')::timestamptz > now() AND request -> 'bookmark' ? 'id';
+    registered boolean;
+    held text[];
+    untried text[];
+    foreign_stores text[];
+    queues text[];
+    full_ones text[];
+    level integer;
+    j waybill.job;
+    probes text[];
+    attempt jsonb;
+BEGIN
+    claimed := '[]';
+    bookmark := request -> 'bookmark';
+    IF wanted = 0 THEN
+        RETURN;
+    END IF;
+    -- One claim at a time, so that each sees the turns that the last one took.
+    PERFORM pg_advisory_xact_lock(hashtext('waybill'), 1);
+    SELECT bool_or(name = settings ->> 'name'), array_agg(spool_store) FILTER (WHERE spool_store <> settings ->> 'spool_store')
+    INTO registered, foreign_stores FROM waybill.daemon;
+    IF registered IS NOT TRUE THEN
+        RETURN;
+    END IF;
+    PERFORM waybill.wake_waiting(deadline);
+    SELECT ARRAY(SELECT jsonb_array_elements_text(request -> 'held')) || array_agg(connection) FILTER (WHERE probe_at > now()),
+           ARRAY(SELECT jsonb_array_elements_text(request -> 'untried')) || array_agg(connection)
+    INTO held, untried FROM waybill.outage;
 
     WHILE jsonb_array_length(claimed) < wanted LOOP
-        IF tidying AND clock_timestamp() > deadline THEN
-            PERFORM set_config('waybill.claim_again', 'on', true);
-            EXIT;
-        END IF;
+        unfinished := tidying AND clock_timestamp() > deadline;
+        EXIT WHEN unfinished;
         IF full_ones IS NULL AND settings ? 'caps' THEN
             full_ones := waybill.full_connections(settings -> 'caps');
         END IF;
         j := waybill.next_candidate(settings, queues, lane, level, j, held || full_ones, closed);
         IF j.id IS NULL THEN
+            IF level IS NULL THEN
+                bookmark := CASE WHEN resuming THEN bookmark ELSE waybill.new_bookmark() END;
+                queues := ARRAY(SELECT name FROM jsonb_array_elements_text(bookmark -> 'queues') name
+                                WHERE waybill.serves(settings, name));
+                level := bookmark -> 'level';
+                j.run_at := bookmark ->> 'run_at';
+                j.id := bookmark -> 'id';
+                CONTINUE WHEN resuming;
+            END IF;
+            EXIT WHEN queues = '{}';
             -- One priority at a time, so that jobs which are not yet due are never read.
             SELECT min((SELECT priority FROM waybill.job
                         WHERE status = 'ready' AND NOT parked AND queue = name AND priority > coalesce(level, -2147483649)
@@ -194,11 +200,22 @@ BEGIN
             END IF;
         END IF;
 
-        probes := ARRAY(SELECT unnest(j.needs) INTERSECT SELECT unnest(untried));
-        attempt := waybill.start_attempt(j.id, settings, probes);
+        probes := '{}';
+        IF j.needs && untried THEN
+            probes := ARRAY(SELECT unnest(j.needs) INTERSECT SELECT unnest(untried));
+        END IF;
+        attempt := CASE
+            WHEN request -> 'bundles' ? j.target_connection AND probes = '{}' AND waybill.may_bundle(j)
+                 AND (settings -> 'caps' ? j.target_connection) IS NOT TRUE
+            THEN waybill.start_bundle(j, (request -> 'bundles' -> j.target_connection)::integer, settings)
+            ELSE waybill.start_attempt(j.id, settings) || jsonb_build_object('probes', probes) END;
         CONTINUE WHEN attempt IS NULL;
         claimed := claimed || attempt;
         full_ones := NULL;
+        -- Never past a job that waits for its turn, which a later one could then take.
+        IF bookmark ? 'until' AND level IS NOT NULL AND closed = '{}' AND held = '{}' AND NOT settings ? 'caps' AND lane = 'any' THEN
+            bookmark := bookmark || jsonb_build_object('level', level, 'run_at', j.run_at, 'id', j.id);
+        END IF;
         IF probes <> '{}' THEN
             held := held || probes;
             UPDATE waybill.outage SET probe_at = now() + (settings ->> 'retry_delay')::interval
@@ -206,50 +223,4 @@ BEGIN
                                           FOR UPDATE SKIP LOCKED));
         END IF;
     END LOOP;
-    RETURN claimed;
-END $$;
-
--- Claims the clearing of one finished job's stage.
-CREATE OR REPLACE FUNCTION waybill.claim_sweep(settings jsonb) RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE waybill.leftover
-    SET sweeps = sweeps + 1, sweep_at = now() + waybill.backoff((settings ->> 'retry_delay')::interval, sweeps + 3, '1 day')
-    WHERE (batch_id, connection) = (
-        SELECT batch_id, connection FROM waybill.leftover l
-        WHERE sweep_at <= now() AND settings -> 'targets' ? connection
-          AND NOT EXISTS (SELECT FROM waybill.job WHERE id = l.job_id AND finished_at IS NULL)
-        LIMIT 1 FOR UPDATE SKIP LOCKED)
-    RETURNING jsonb_build_object('kind', 'sweep', 'job', job_id, 'batch_id', batch_id, 'attempt', attempt,
-                                 'target', connection)
-$$;
-
--- A daemon's round trip: reports what has ended, and claims more. Also says when the next wait is over.
-CREATE OR REPLACE FUNCTION waybill.exchange(settings jsonb, request jsonb) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off
-SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    wanted constant integer := request -> 'wanted';
-    answers constant jsonb := waybill.finish(settings, request -> 'reports', request -> 'reached');
-    held constant text[] := ARRAY(SELECT jsonb_array_elements_text(request -> 'held'));
-    untried constant text[] := ARRAY(SELECT jsonb_array_elements_text(request -> 'untried'));
-    spare constant boolean := request -> 'spare';
-    claimed jsonb := waybill.claim(settings, wanted, CASE WHEN spare THEN 'sql' ELSE 'any' END, held, untried);
-BEGIN
-    IF spare AND claimed = '[]' THEN
-        claimed := waybill.claim(settings, wanted, 'short', held, untried);
-    ELSIF NOT spare AND jsonb_array_length(claimed) < wanted AND (request -> 'may_sweep')::boolean THEN
-        claimed := claimed || coalesce(waybill.claim_sweep(settings), waybill.claim_pruning(settings), '[]');
-    END IF;
-    -- What these jobs held up may be for another daemon to run.
-    IF answers <> '[]' AND EXISTS (SELECT FROM waybill.daemon WHERE name <> settings ->> 'name' AND queues IS NOT NULL) THEN
-        PERFORM pg_notify('waybill', '');
-    END IF;
-    RETURN jsonb_build_object('answers', answers, 'claimed', claimed, 'dropped', (
-        SELECT jsonb_agg(jsonb_build_object('job', id, 'batch_id', batch_id, 'attempt', attempt, 'error', last_error))
-        FROM waybill.job WHERE finished_at = now() AND abandon_reason = 'dependency abandoned'
-    ), 'next_due_ms', ceil(1000 * extract(epoch FROM least(
-        CASE WHEN current_setting('waybill.claim_again', true) = 'on' THEN now() + interval '1 ms' END,
-        (SELECT now() + interval '10 ms' FROM waybill.release LIMIT 1),
-        (SELECT run_at FROM waybill.job WHERE status = 'failed' AND run_at > now() AND isfinite(run_at) ORDER BY run_at LIMIT 1),
-        (SELECT min(probe_at) FROM waybill.outage WHERE probe_at > now() AND isfinite(probe_at))) - now()))::bigint);
 END $$;

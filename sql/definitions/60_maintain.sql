@@ -84,21 +84,21 @@ BEGIN
     RETURN reaped;
 END $$;
 
--- `running` has the progress of every attempt that the daemon has yet to report. `spools` lists its spool files.
+-- `claims` has, as keys, the time of each claim that the daemon has yet to report on, and `running` their progress.
+-- `spools` lists its spool files.
 CREATE OR REPLACE FUNCTION waybill.maintain(settings jsonb, request jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     me constant waybill.daemon := jsonb_populate_record(NULL::waybill.daemon, settings);
     running constant jsonb := request -> 'running';
     j waybill.job;
-    
 BEGIN
     PERFORM waybill.keep_lease(settings);
     PERFORM waybill.note_progress(me, report) FROM jsonb_array_elements(running) report;
 
     -- Either the claim's reply never arrived, or the queue has forgotten the report. Only the target can say.
     FOR j IN SELECT * FROM waybill.job o WHERE status = 'working' AND worker_id = me.name
-             AND NOT EXISTS (SELECT FROM jsonb_array_elements(running) report WHERE waybill.is_owned(o, me.name, report))
+             AND (request -> 'claims' ? waybill.micros(claimed_at)::text) IS NOT TRUE
              FOR UPDATE SKIP LOCKED LOOP
         PERFORM waybill.end_attempt(j, '{"verdict": "failed", "free": true, "at_once": true}', '0');
     END LOOP;

@@ -42,7 +42,7 @@ CREATE TABLE waybill.job (
     settling boolean NOT NULL DEFAULT false, -- this attempt only settles the outcome, and costs no try
     halfway boolean NOT NULL DEFAULT false, -- its claim is durable but not marked committed
     undone_through integer NOT NULL DEFAULT 0, -- a person found that no attempt up to this one left anything
-    is_long boolean NOT NULL DEFAULT false, -- too long for a spare worker
+    is_long boolean NOT NULL DEFAULT false, -- too long for a spare worker, or for a bundle
     parked boolean NOT NULL DEFAULT false, -- it waits for another job, where claims need not read it
     awaited boolean NOT NULL DEFAULT false, -- a parked job comes after it
     oldest_generation integer NOT NULL DEFAULT 0,
@@ -77,7 +77,7 @@ CREATE INDEX job_ready ON waybill.job (queue, priority, run_at, id) WHERE status
 CREATE INDEX job_failed ON waybill.job (run_at, id) WHERE status = 'failed';
 CREATE INDEX job_working ON waybill.job (worker_id) WHERE status = 'working';
 CREATE INDEX job_finished ON waybill.job (finished_at) WHERE finished_at IS NOT NULL;
-CREATE INDEX job_turn ON waybill.job (turn, appends) WHERE started_at IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX job_turn ON waybill.job (turn, appends) WHERE turn IS NOT NULL AND started_at IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX job_serial ON waybill.job (serial_key, id) WHERE serial_key IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX job_serial_holder ON waybill.job (serial_key, id)
     WHERE serial_key IS NOT NULL AND started_at IS NOT NULL AND finished_at IS NULL;

@@ -1,7 +1,7 @@
 """Each line gives Waybill's median time, then each peer's, and its ratio to Waybill's."""
 import sys
 
-from . import bulk, small
+from . import bulk, distant, shapes, small
 from .rig import Rig
 
 WORK = [
@@ -13,6 +13,13 @@ WORK = [
     small.latency,
     small.burdens,
     small.enqueueing,
+    distant.distance,
+    shapes.tables,
+    shapes.schema,
+    shapes.syncs,
+    shapes.chains,
+    shapes.daemons,
+    shapes.upkeep,
 ]
 
 names = sys.argv[1:] or [work.__name__ for work in WORK]

@@ -56,6 +56,14 @@ class Rig(contextlib.ExitStack):
         finally:
             made.close()
 
+    def finished_jobs(self, waybill, count):
+        self.postgres.admin(
+            "SET session_replication_role = replica; INSERT INTO waybill.job (payload, status, finished_at)"
+            f" SELECT '{{}}', 'done', now() FROM generate_series(1, {count})",
+            database=waybill.queue.name,
+        )
+        waybill.queue.run("VACUUM ANALYZE waybill.job")
+
     def settle(self):
         """So that no contender pays for another's writes."""
         self.postgres.admin("CHECKPOINT")

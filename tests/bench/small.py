@@ -12,7 +12,7 @@ from harness.util import BUILD
 from harness.waybill import payload, script
 
 from .bulk import TEXT_IN, TEXT_OUT, create, filled
-from .rig import client, race, report, run_job, shell, url
+from .rig import ROWS, client, race, report, run_job, shell, url
 
 JOBS = int(os.environ.get("BENCH_JOBS", 20000))
 NOTE = "CREATE TABLE note (n integer, at timestamptz DEFAULT clock_timestamp())"
@@ -71,11 +71,10 @@ def await_none(database, rows):
 
 def drain_waybill(waybill):
     waybill.queue.run(ENQUEUE, [INSERT, "now", JOBS])
-    await_none(
-        waybill.queue,
-        "waybill.job WHERE status = 'ready' AND NOT parked AND queue = 'default' AND priority = 0 AND run_at <= now()",
-    )
-    await_none(waybill.queue, "waybill.job WHERE status = 'working'")
+    last = waybill.queue.value("SELECT max(id) FROM waybill.job")
+    # By the primary key, so that watching costs the queue next to nothing.
+    await_none(waybill.queue, f"waybill.job WHERE id = {last} AND (status <> 'done') IS TRUE")
+    await_none(waybill.queue, f"waybill.job WHERE id > {last - JOBS} AND (status <> 'done') IS TRUE")
 
 
 def notes_checked(rig, dst):
@@ -142,13 +141,8 @@ def burdens(rig):
     dst.run(NOTE)
     with contextlib.ExitStack() as stack:
         waybills = {name: stack.enter_context(rig.waybill(dst=dst)) for name in ("none", "not due", "finished")}
-        waybills["not due"].queue.run(ENQUEUE, [INSERT, "2999-01-01", 1000000])
-        finished = waybills["finished"].queue
-        rig.postgres.admin(
-            "SET session_replication_role = replica; INSERT INTO waybill.job (payload, status, finished_at)"
-            f" SELECT '{{}}', 'done', now() FROM generate_series(1, {int(os.environ.get('BENCH_FINISHED', 10000000))})",
-            database=finished.name,
-        )
+        waybills["not due"].queue.run(ENQUEUE, [INSERT, "2999-01-01", ROWS])
+        rig.finished_jobs(waybills["finished"], int(os.environ.get("BENCH_FINISHED", 10 * ROWS)))
         contenders = {name: lambda each=each: drain_waybill(each) for name, each in waybills.items()}
         seconds = race(contenders, *notes_checked(rig, dst))
 

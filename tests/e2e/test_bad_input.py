@@ -45,7 +45,7 @@ def test_wrong_payloads(waybill, pair):
 
     for wrong, reason, *words in BAD:
         waybill.refuse(wrong, reason, *words)
-    waybill.refuse({}, "bad payload", "not supported", kind="compare")
+    waybill.refuse({}, "bad payload", 'no "source"', kind="compare")
 
     assert "t" not in dst.tables()
     waybill.transfer(payload("t"))

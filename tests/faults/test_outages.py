@@ -189,9 +189,9 @@ def test_queue_forgets_a_report(waybill, books, relay):
     link.cut_all()
 
     waybill.queue.run(
-        "ALTER TABLE waybill.job DISABLE TRIGGER guard_update;"
+        "ALTER TABLE waybill.job DISABLE TRIGGER guard_move;"
         "UPDATE waybill.job SET status = 'working', doubt_from = 1, finished_at = NULL;"
-        "ALTER TABLE waybill.job ENABLE TRIGGER guard_update"
+        "ALTER TABLE waybill.job ENABLE TRIGGER guard_move"
     )
 
     assert waybill.await_job(number, lambda job: job.status == "failed").outcome == "unresolved"

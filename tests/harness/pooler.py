@@ -6,7 +6,7 @@ from .servers import PASSWORD, USER, Server, program
 
 
 class PgBouncer(Server):
-    stop_signal = signal.SIGQUIT
+    stop_signal = signal.SIGKILL  # its SIGQUIT stays ignored where a shell has started the tests in the background
 
     def __init__(self, postgres, size):
         super().__init__()

@@ -74,7 +74,7 @@ class Server:
 
     def stop(self):
         self.process.send_signal(self.stop_signal)
-        self.process.wait()
+        self.process.wait(120)
 
     def crash(self):
         self.process.send_signal(signal.SIGSTOP)

@@ -38,6 +38,18 @@ def fill(waybill, src, job=INCREMENT):
     assert waybill.transfer(job).result["rows"] == 1
 
 
+@pytest.mark.parametrize("source", OWN_ENGINES)
+def test_a_source_with_no_cursor_value_yet(waybill, table, source):
+    src, dst = table(source, "sqlite")
+    assert waybill.transfer(INCREMENT).result["rows"] == 0
+    src.add(1, None)
+    waybill.transfer(INCREMENT)
+    src.add(2, "2020-01-01 00:00:00")
+    waybill.transfer(INCREMENT)
+    src.run("DELETE FROM t")
+    assert waybill.transfer(INCREMENT).result["rows"] == 0 and dst.ids() == [1, 2]
+
+
 @pytest.mark.parametrize("source, target", zip(OWN_ENGINES, OWN_ENGINES[2:] + OWN_ENGINES[:2]))
 @pytest.mark.parametrize("year", [2020, 2030])
 def test_ties_and_nulls(waybill, table, source, target, year):

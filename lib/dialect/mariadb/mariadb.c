@@ -118,11 +118,6 @@ static bool start_session(struct db *db, struct error *err)
     return true;
 }
 
-static bool begins_with(const char *sql, const char *word)
-{
-    return strncasecmp(sql + strspn(sql, " \t\r\n"), word, strlen(word)) == 0;
-}
-
 static bool run_step(struct db *db, struct statement *statement, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
@@ -130,7 +125,7 @@ static bool run_step(struct db *db, struct statement *statement, struct error *e
 
     /* Prepared by themselves, these return rows that the driver does not expect, and it crashes. */
     if (db->flavour == FLAVOUR_MARIADB &&
-        (begins_with(sql, "OPTIMIZE") || begins_with(sql, "REPAIR") || begins_with(sql, "VALUES")))
+        (sql_begins_with(sql, "OPTIMIZE") || sql_begins_with(sql, "REPAIR") || sql_begins_with(sql, "VALUES")))
         statement->sql = arena_printf(&arena, "BEGIN NOT ATOMIC %s\n; END", sql);
 
     bool ran = db_run(db, statement, err);

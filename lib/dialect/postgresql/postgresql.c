@@ -322,7 +322,8 @@ const struct dialect postgresql_dialect = {
     .run_step = run_step,
     .regain_session = regain_session,
     .reset_session = reset_session,
-    .has_written = "SELECT 1 WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL",
+    .bundling = &postgresql_bundling,
+.has_written = "SELECT 1 WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL",
     .locate_ledger =
         "SELECT relnamespace::pg_catalog.regnamespace || '.waybill_ledger' FROM pg_catalog.pg_class"
         " WHERE oid = 'waybill_ledger'::pg_catalog.regclass",

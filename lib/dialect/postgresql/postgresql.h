@@ -17,3 +17,5 @@ bool postgresql_read(struct db *db, const struct selection *selection, struct ro
 /* psqlODBC runs each part of a text that has semicolons, which would let a query end its read-only
  * transaction. */
 bool postgresql_check_single(struct db *db, const char *sql, struct error *err);
+
+extern const struct bundling postgresql_bundling;

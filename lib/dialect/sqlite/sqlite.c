@@ -171,7 +171,7 @@ static void add_query_table(const struct db *db, struct buffer *sql, const struc
 static const char *bound_text(struct arena *arena, const struct column *column, const char *expression)
 {
     (void)column;
-    return arena_printf(arena, "quote(%s)", expression);
+    return arena_printf(arena, "nullif(quote(%s), 'NULL')", expression);
 }
 
 static bool read_rows(struct db *db, const struct selection *selection, struct row_sink sink,

@@ -1,0 +1,131 @@
+#include "db/pipeline.h"
+
+#include <stdlib.h>
+
+#include "db/pq.h"
+
+struct pipeline {
+    struct db *db;
+    PGconn *connection;
+    struct arena arena;
+    struct buffer sent; /* the statement that each reply belongs to */
+    size_t answered;
+    const char *unnamed; /* the SQL of the unnamed prepared statement, if it may be used again */
+
+    const struct statement *failed;
+    struct error failure;
+};
+
+struct pipeline *pipeline_begin(struct db *db)
+{
+    struct pipeline *pipeline = memory_new(sizeof(*pipeline));
+
+    *pipeline = (struct pipeline){.db = db, .connection = pq_connection(db)};
+    link_enter(db->link);
+    PQenterPipelineMode(pipeline->connection);
+    return pipeline;
+}
+
+static void fail(struct pipeline *pipeline, const struct statement *statement, const PGresult *result)
+{
+    if (pipeline->failure.code)
+        return;
+    pipeline->failed = result ? statement : NULL;
+    pq_fail(pipeline->db, result, &pipeline->failure);
+    if (!result)
+        link_cut(pipeline->db->link);
+}
+
+static void expect_reply(struct pipeline *pipeline, struct statement *statement, int sent)
+{
+    if (sent)
+        buffer_add(&pipeline->sent, (const void *)&statement, sizeof(struct statement *));
+    else
+        fail(pipeline, statement, NULL);
+}
+
+/* A user's statement is the unnamed one, which lasts until another text takes its place. */
+static const char *prepare(struct pipeline *pipeline, struct statement *statement)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+    const char *name = statement->verbatim ? "" : pq_prepared_name(pipeline->db, statement->sql);
+
+    bool known = statement->verbatim ? pipeline->unnamed && strcmp(pipeline->unnamed, statement->sql) == 0
+                                     : name != NULL;
+
+    if (known && statement->repeated)
+        return name;
+    if (statement->verbatim)
+        pipeline->unnamed = statement->repeated ? statement->sql : NULL;
+    else
+        name = pq_name_prepared(pipeline->db, statement->sql);
+    expect_reply(pipeline, statement,
+                 PQsendPrepare(pipeline->connection, name, pq_sql(statement, &text),
+                               (int)statement->params.count, NULL));
+    return name;
+}
+
+void pipeline_send(struct pipeline *pipeline, struct statement *statement)
+{
+    if (pipeline->failure.code)
+        return;
+    const char *name = prepare(pipeline, statement);
+
+    expect_reply(pipeline, statement,
+                 PQsendQueryPrepared(pipeline->connection, name, (int)statement->params.count,
+                                     pq_values(statement->params, &pipeline->arena), NULL, NULL, 0));
+}
+
+static void read_replies(struct pipeline *pipeline)
+{
+    struct statement **sent = (struct statement **)pipeline->sent.data;
+
+    while (pipeline->answered < pipeline->sent.size / sizeof(struct statement *) && !pipeline->db->link->cut) {
+        struct statement *statement = sent[pipeline->answered++];
+        AUTO(pq_clear) PGresult *result = pq_last_result(pipeline->db, statement->counted);
+        ExecStatusType status = PQresultStatus(result);
+
+        statement->answered = status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK;
+        if (statement->answered)
+            statement->affected = strtoll(PQcmdTuples(result), NULL, 10);
+        else
+            fail(pipeline, statement, result);
+    }
+}
+
+bool pipeline_await(struct pipeline *pipeline, struct error *err)
+{
+    if (!PQsendFlushRequest(pipeline->connection))
+        fail(pipeline, NULL, NULL);
+    read_replies(pipeline);
+    if (pipeline->db->link->cut)
+        fail(pipeline, NULL, NULL);
+    if (pipeline->failure.code)
+        *err = pipeline->failure;
+    return !pipeline->failure.code;
+}
+
+bool pipeline_end(struct pipeline *pipeline, const struct statement **failed, struct error *err)
+{
+    struct db *db = pipeline->db;
+    bool synced = PQpipelineSync(pipeline->connection);
+
+    if (synced)
+        read_replies(pipeline);
+
+    AUTO(pq_clear) PGresult *sync = synced && !db->link->cut ? PQgetResult(pipeline->connection) : NULL;
+    if (PQresultStatus(sync) != PGRES_PIPELINE_SYNC || !PQexitPipelineMode(pipeline->connection)) {
+        fail(pipeline, NULL, NULL);
+        link_cut(db->link);
+    }
+    link_leave(db->link);
+
+    bool succeeded = !pipeline->failure.code;
+    if (!succeeded)
+        *err = pipeline->failure;
+    *failed = db->link->cut ? NULL : pipeline->failed;
+    buffer_free(&pipeline->sent);
+    arena_free(&pipeline->arena);
+    free(pipeline);
+    return succeeded;
+}

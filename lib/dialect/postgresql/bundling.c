@@ -1,0 +1,65 @@
+/* Many small jobs in one libpq pipeline. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <strings.h>
+
+#include "db/pq.h"
+#include "dialect/postgresql/postgresql.h"
+
+/* Behind a pooler, what one transaction leaves in a session could not be cleared by the next. */
+static bool admits(struct db *db, const char *sql)
+{
+    static const char *const verbs[] = {"INSERT", "UPDATE", "DELETE", "MERGE", "SELECT", "WITH"};
+
+    for (size_t i = 0; i < COUNT(verbs); i++)
+        if (sql_begins_with(sql, verbs[i]))
+            return pq_connection(db) && !db->pooled;
+    return false;
+}
+
+/* As literals, these words are turned into a time when the statement is prepared. */
+static bool is_reusable(const char *sql)
+{
+    static const char *const words[] = {"now", "today", "tomorrow", "yesterday"};
+
+    for (size_t i = 0; i < COUNT(words); i++)
+        for (const char *at = sql; (at = strcasestr(at, words[i])); at++)
+            if (at[strlen(words[i])] != '(')
+                return false;
+    return true;
+}
+
+/*
+ * Past the deadline the timeout is negative, which is an error, so a job that arrives late does not start. The
+ * session's settings are ours alone at this point, and are made again after each RESET ALL.
+ */
+static bool open_bundle(struct db *db, struct arena *arena, int64_t limit_ms, const char **enter,
+                        struct error *err)
+{
+    static const char settings_sql[] =
+        "SELECT extract(epoch FROM clock_timestamp()) * 1000 + least(CAST(? AS integer),"
+        " min(nullif(setting, '0')::integer) FILTER (WHERE name = 'statement_timeout')),"
+        " string_agg(format('pg_catalog.set_config(%L, %L, true), ', name, setting), '')"
+        " FILTER (WHERE source = 'session' AND name NOT IN ('application_name', 'synchronous_commit', 'client_encoding'))"
+        " FROM pg_catalog.pg_settings";
+    struct rows found;
+
+    if (!db_select(db, arena, settings_sql, PARAMS(value_integer(limit_ms)), &found, err))
+        return false;
+    *enter = arena_printf(
+        arena,
+        "SELECT pg_catalog.set_config('session_authorization', NULL, false), pg_catalog.set_config('role', NULL, false),"
+        " pg_catalog.pg_advisory_unlock_all(), %s pg_catalog.set_config('application_name', ?, true),"
+        " pg_catalog.set_config('synchronous_commit', 'off', true), pg_catalog.set_config('statement_timeout',"
+        " coalesce(nullif(%" PRId64 " - (pg_catalog.date_part('epoch', pg_catalog.clock_timestamp()) * 1000)::bigint, 0), -1)::text, true)",
+        rows_text(&found, 0, 1), rows_integer(&found, 0, 0));
+    return true;
+}
+
+const struct bundling postgresql_bundling = {
+    .admits = admits,
+    .is_reusable = is_reusable,
+    .open = open_bundle,
+    .clear = {"RESET ALL", "DISCARD TEMP", "DISCARD SEQUENCES", "CLOSE ALL"},
+    .commit_next = "COMMIT AND CHAIN",
+};

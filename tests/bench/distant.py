@@ -1,0 +1,66 @@
+"""A target 50 ms away."""
+import asyncio
+import threading
+
+from harness.util import free_port
+from harness.waybill import payload
+
+from .bulk import create, filled, sums
+from .rig import race, report, run_job
+
+ONE_WAY = 0.025
+WINDOW = 16 << 20  # in flight, so the link's rate is far above any load's
+
+
+class Distance:
+    """A relay that delivers each byte late, and counts the client's turns to speak."""
+
+    def __init__(self, database):
+        self.server_port, self.port, self.turns = database.port, free_port(), 0
+        self.loop = asyncio.new_event_loop()
+        self.loop.run_until_complete(asyncio.start_server(self.serve, "127.0.0.1", self.port, limit=1 << 20))
+        threading.Thread(target=self.loop.run_forever, daemon=True).start()
+
+    async def serve(self, reader, writer):
+        server = await asyncio.open_connection("127.0.0.1", self.server_port, limit=1 << 20)
+        last = [None]
+        await asyncio.gather(
+            self.carry(reader, server[1], last, "client"),
+            self.carry(server[0], writer, last, "server"),
+            return_exceptions=True,
+        )
+
+    async def carry(self, reader, writer, last, speaker):
+        while data := await reader.read(1 << 20):
+            self.turns += speaker == "client" != last[0]
+            last[0] = speaker
+            self.loop.call_later(ONE_WAY, writer.write, data)
+            while writer.transport.get_write_buffer_size() > WINDOW:
+                await asyncio.sleep(0.005)
+        self.loop.call_later(ONE_WAY, writer.close)
+
+
+def distance(rig):
+    src = filled(rig)
+    expected = sums(src)
+    for engine, routes in [("postgresql", ["auto", "staged"]), ("mariadb", ["auto"])]:
+        dst = rig.database(engine)
+        link = Distance(dst)
+
+        def check():
+            assert sums(dst) == expected
+
+        with rig.waybill(src=src, dst=dst) as near, rig.waybill(start=False, src=src, dst=dst) as far:
+            dst.port = link.port
+            far.start()
+            create(dst)
+            for first in (0, 100, 200):
+                before = link.turns
+                run_job(far, payload({"table": "t", "where": f"id > {first} AND id <= {first} + 100"}))
+            print(f"| A warm 100-row job into {engine} | {link.turns - before} round trips | |", flush=True)
+            for route in routes:
+                job = payload("t", route=route)
+                contenders = {"Waybill": lambda: run_job(far, job), "on loopback": lambda: run_job(near, job)}
+                seconds = race(contenders, lambda: (create(dst), rig.settle()), check)
+                report(f"Append into {engine} 50 ms away, route {route}", seconds)
+        dst.run("DROP TABLE t")

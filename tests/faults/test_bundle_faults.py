@@ -1,0 +1,90 @@
+"""Bundles commit lazily, and many at a time. Each job still takes effect once."""
+import itertools
+import signal
+
+import pytest
+
+from harness.bundles import audit, create_notes, enqueue, notes
+from harness.relay import CUT, DELAY, LOSE_REPLY, ORPHAN
+from harness.servers import Postgres
+from harness.util import send_signal, until
+
+JOBS = 120
+
+
+def all_done(waybill, dst, count):
+    waybill.drain()
+    audit(waybill, dst)
+    assert dst.count("note") == count
+
+
+@pytest.mark.parametrize("fate", [CUT, LOSE_REPLY, ORPHAN, DELAY])
+def test_a_fault_at_each_exchange_of_a_bundle(waybill, database, relay, fate):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    link = relay(dst)
+    waybill.start(workers=1)
+    for place in itertools.count():
+        requests = []
+
+        def in_first_bundle(_, data):
+            if requests or b"pg_settings" in data:
+                requests.append(data)
+            return len(requests) == place + 1
+
+        trap = link.when(in_first_bundle, fate)
+        enqueue(waybill, notes(place * JOBS + 1, (place + 1) * JOBS))
+        waybill.drain()
+        trap.wait()
+        trap.link.release()
+        all_done(waybill, dst, (place + 1) * JOBS)
+        trap.link.cut()
+        if b"UPDATE waybill_ledger" in requests[place]:
+            break
+    assert place > 3 and waybill.queue.count("waybill.failure") > 16
+
+
+def test_a_bundle_that_arrives_late_applies_nothing_abandoned(waybill, database, relay):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    link = relay(dst)
+    waybill.start(workers=1)
+    operator = waybill.queue.connect().cursor()
+    give_up = "SELECT waybill.abandon(id) FROM waybill.job WHERE status = 'working'"
+    trap = link.when(b"COMMIT AND CHAIN", DELAY, then=lambda: operator.execute(give_up))
+    enqueue(waybill, notes(1, JOBS))
+    waybill.drain()
+    trap.link.release()
+    trap.link.cut()
+    assert waybill.queue.count("waybill.job WHERE status = 'abandoned'") >= 16
+    audit(waybill, dst)
+
+
+@pytest.mark.parametrize("victim", ["worker", "daemon"])
+def test_a_process_dies_inside_a_bundle(waybill, database, relay, victim):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    link = relay(dst)
+    daemon = waybill.start(lease="1s")
+    trap = link.when(
+        b"COMMIT AND CHAIN",
+        then=lambda: send_signal(daemon.workers() if victim == "worker" else [daemon.pid], signal.SIGKILL),
+    )
+    enqueue(waybill, notes(1, JOBS))
+    trap.wait()
+    if victim == "daemon":
+        waybill.start()
+    all_done(waybill, dst, JOBS)
+
+
+def test_what_is_reported_done_survives_a_crash(waybill, database, cleanup):
+    server = cleanup.enter_context(Postgres())
+    server.admin("ALTER SYSTEM SET wal_writer_delay = '10s'")
+    server.admin("SELECT pg_reload_conf()")
+    dst = create_notes(waybill.connect("dst", database("postgresql", server)))
+    server.admin("CHECKPOINT")
+    waybill.start()
+    for wave, awaited in enumerate([600, 200]):
+        enqueue(waybill, notes(wave * 600 + 1, (wave + 1) * 600))
+        until(lambda: waybill.queue.count("waybill.job WHERE status = 'done'") >= wave * 600 + awaited)
+        server.crash()
+        server.start()
+        dst.reconnect()
+        all_done(waybill, dst, (wave + 1) * 600)
