@@ -55,16 +55,17 @@ void bundles_tick(struct bundles *bundles)
     const json_t *streak;
     void *next;
 
-    json_object_foreach_safe (bundles->streaks, next, connection, streak)
-        if (!json_object_get(bundles->recent, connection))
-            json_object_del(bundles->streaks, connection);
+    json_object_foreach_safe(bundles->streaks, next, connection,
+                             streak) if (!json_object_get(bundles->recent, connection))
+        json_object_del(bundles->streaks, connection);
     json_object_clear(bundles->recent);
 }
 
 /* It costs no try, and keeps its place in the queue. The job that ended the bundle will run alone. */
 static json_t *hand_back(const json_t *report, bool ended_bundle)
 {
-    json_t *each = json_pack("{s:s, s:b, s:b, s:s}", "verdict", "failed", "free", true, "in_place", true, "phase", "start");
+    json_t *each = json_pack("{s:s, s:b, s:b, s:s}", "verdict", "failed", "free", true, "in_place", true,
+                             "phase", "start");
     bool in_doubt = ended_bundle && member_flag(report, "next_in_doubt");
 
     json_object_set_new(each, "knowledge", json_string(in_doubt ? "none" : member_text(report, "knowledge")));

@@ -71,7 +71,7 @@ static void log_outcome(const json_t *report, const json_t *answer)
                   (double)member_integer(report, "elapsed_ms") / 1000);
     else if (member_flag(report, "in_place") && !error)
         log_event(EVENT_JOB_RETURNED, report, "back in the queue, as its bundle ended early");
-else if (strcmp(status, "abandoned") == 0)
+    else if (strcmp(status, "abandoned") == 0)
         log_event(EVENT_JOB_ABANDONED, report, "abandoned (%s)%s", member_text(answer, "reason"), cause);
     else
         log_event(in_doubt ? EVENT_JOB_UNRESOLVED : EVENT_JOB_FAILED, report,
@@ -89,8 +89,9 @@ static void start_job(struct supervisor *supervisor, json_t *claim)
         return;
     for (size_t i = 0; i < MAX(json_array_size(job.bundle), 1); i++) {
         struct job each = job.bundle ? job_of_bundle(&job, json_array_get(job.bundle, i)) : job;
-        json_auto_t *about = json_pack("{s:I, s:s, s:I, s:s*, s:s*}", "job", (json_int_t)each.id, "batch_id", each.batch_id,
-                                       "attempt", (json_int_t)each.attempt, "source", each.source, "target", each.target);
+        json_auto_t *about =
+            json_pack("{s:I, s:s, s:I, s:s*, s:s*}", "job", (json_int_t)each.id, "batch_id", each.batch_id,
+                      "attempt", (json_int_t)each.attempt, "source", each.source, "target", each.target);
 
         log_event(EVENT_JOB_STARTED, about, "started, batch %s", each.batch_id);
     }
@@ -113,7 +114,7 @@ static void on_exchanged(void *context, json_t *reply)
         } else {
             log_outcome(report, answer);
             if (!member_flag(report, "in_place") || member_text(report, "error"))
-    counters_add(&supervisor->counters, report, member_text(answer, "status"));
+                counters_add(&supervisor->counters, report, member_text(answer, "status"));
         }
     }
     json_array_clear(supervisor->sending);
@@ -126,7 +127,7 @@ static void on_exchanged(void *context, json_t *reply)
     json_decref(supervisor->bookmark);
     supervisor->bookmark = json_incref(json_object_get(reply, "bookmark"));
 
-int64_t wait_ms = member_integer(reply, "next_due_ms");
+    int64_t wait_ms = member_integer(reply, "next_due_ms");
     if (member_flag(supervisor->settings, "pooled") && (!wait_ms || wait_ms > POLL_MS))
         wait_ms = POLL_MS;
     if (wait_ms)
@@ -188,7 +189,7 @@ void dispatch_exchange(struct supervisor *supervisor)
 
     json_object_set_new(request, "bundles", bundles_sizes(&supervisor->bundles));
     json_object_set(request, "bookmark", supervisor->bookmark);
-queue_client_call(supervisor->queue, "exchange", supervisor->settings, request, on_exchanged);
+    queue_client_call(supervisor->queue, "exchange", supervisor->settings, request, on_exchanged);
     json_array_clear(supervisor->reached);
     supervisor->claim_due = supervisor->reports_alone;
     supervisor->reports_alone = supervisor->sweep_due = false;

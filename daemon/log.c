@@ -40,7 +40,7 @@ static const struct {
     [EVENT_JOB_ABANDONED] = {LOG_ERR, "342593366ead4bdbaef6c0de8e81dca1"},
     [EVENT_JOB_REAPED] = {LOG_WARNING, "ae1ba86391894d4dbaa5e8beb5a96730"},
     [EVENT_JOB_RETURNED] = {LOG_INFO, "c3b7a1de50f24c7e9a6d0f4b82e915a7"},
-[EVENT_SWEPT] = {LOG_INFO, "8270484dcede4be5a0dcc2bee653a7a8"},
+    [EVENT_SWEPT] = {LOG_INFO, "8270484dcede4be5a0dcc2bee653a7a8"},
 };
 
 static struct {
@@ -168,7 +168,7 @@ static bool is_let_through(enum event_kind kind, const json_t *about, const char
         return first_attempt ? ++flood.routine <= ROUTINE_LIMIT : ++flood.repeats <= REPEAT_LIMIT;
     case EVENT_JOB_RETURNED:
         return ++flood.routine <= ROUTINE_LIMIT;
-case EVENT_JOB_DONE:
+    case EVENT_JOB_DONE:
     case EVENT_SWEPT:
         return !first_attempt || ++flood.routine <= ROUTINE_LIMIT;
     case EVENT_JOB_FAILED:

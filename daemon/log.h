@@ -23,7 +23,7 @@ enum event_kind {
     EVENT_JOB_ABANDONED,
     EVENT_JOB_REAPED,
     EVENT_JOB_RETURNED,
-EVENT_SWEPT,
+    EVENT_SWEPT,
 };
 
 bool log_is_journal(void);

@@ -83,9 +83,9 @@ void maintenance_run(struct supervisor *supervisor)
     for (size_t i = 0; i < json_array_size(supervisor->deferred); i++)
         add_claim(claims, json_array_get(supervisor->deferred, i));
 
-    json_auto_t *request =
-        json_pack("{s:b, s:o, s:o, s:b, s:o}", "reloaded", supervisor->reloaded, "running", running, "claims", claims, "may_reap",
-                  clock_ms() >= supervisor->may_reap_ms, "spools", spool_store_list(&supervisor->store));
+    json_auto_t *request = json_pack(
+        "{s:b, s:o, s:o, s:b, s:o}", "reloaded", supervisor->reloaded, "running", running, "claims", claims,
+        "may_reap", clock_ms() >= supervisor->may_reap_ms, "spools", spool_store_list(&supervisor->store));
 
     measure_spool(supervisor);
     supervisor->tick_due = supervisor->reloaded = false;

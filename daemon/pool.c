@@ -23,7 +23,8 @@
 #define CROWDED_AFTER_MS 2000
 /* A transfer that needs longer gives the spare back, and waits for a regular worker. */
 #define SPARE_LIMIT_MS 3000
-/* A bundle that its server has not ended by then is in a COMMIT, or cut off. Its jobs are settled one by one. */
+/* A bundle that its server has not ended by then is in a COMMIT, or cut off. Its jobs are settled one by one.
+ */
 #define BUNDLE_LIMIT_MS 5000
 /* Room for all workers and the spare, and for as many more that are on their way out. */
 #define PLACES ((size_t)2 * (WORKERS_LIMIT + 1))
@@ -50,7 +51,7 @@ static void deliver_report(struct worker *worker, json_t *report)
 {
     identify(worker, report);
     json_object_set_new(report, "elapsed_ms", json_integer(clock_ms() - worker->started_ms));
-    
+
     json_auto_t *claim = worker->claim;
     const struct job job = worker->job;
     json_decref(worker->progress);
@@ -266,7 +267,7 @@ static void on_patrol(evutil_socket_t unused, short what, void *context)
             pool_end_attempt(worker, "the attempt ran past the job's timeout", false);
         else if (worker->job.bundle && clock_ms() - worker->started_ms > BUNDLE_LIMIT_MS)
             pool_end_attempt(worker, "the job's bundle was held up", true);
-else
+        else
             limit_spare(worker);
     }
     if (pool_busy(pool))

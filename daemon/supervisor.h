@@ -33,7 +33,7 @@ struct supervisor {
     json_t *proven;   /* connections that were up when last tried, as keys */
     json_t *bookmark; /* the queue's, for the next claim */
     struct bundles bundles;
-bool claim_due;
+    bool claim_due;
     bool reports_alone; /* a claim that keeps failing must not take them with it */
     bool sweep_due;
     struct event *wake, *second_look;

@@ -123,7 +123,9 @@ static void serve(const struct job *job)
     pthread_cond_signal(&worker.begun);
     pthread_mutex_unlock(&worker.sending);
 
-    json_t *report = (job_is_sweep(job) ? attempt_sweep : job->bundle ? attempt_bundle : attempt_run)(&worker.host, job);
+    json_t *report = (job_is_sweep(job) ? attempt_sweep
+                      : job->bundle     ? attempt_bundle
+                                        : attempt_run)(&worker.host, job);
 
     pthread_mutex_lock(&worker.sending);
     worker.busy = false;

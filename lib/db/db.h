@@ -62,8 +62,9 @@ struct statement {
     bool counted;         /* its rows are only counted, in `affected`; it must not be a COPY */
     bool script;          /* several of our own statements, with no parameters */
     bool repeated;        /* worth keeping prepared */
-    bool deferrable; /* has no parameters, and may go with the next statement, which then reports its failure */
-bool unguarded;       /* is to run even if the server has ended the transaction */
+    bool deferrable; /* has no parameters, and may go with the next statement, which then reports its failure
+                      */
+    bool unguarded;  /* is to run even if the server has ended the transaction */
     /* ODBC only: `params` is this many rows, and the statement runs for each and must change a row each time.
      */
     size_t sets;
@@ -77,7 +78,7 @@ bool unguarded;       /* is to run even if the server has ended the transaction 
     struct description *description;
 
     int64_t affected; /* the answer */
-    bool answered; /* in a pipeline: it has succeeded */
+    bool answered;    /* in a pipeline: it has succeeded */
 };
 
 /* A small result, as strings. */

@@ -80,7 +80,8 @@ static void read_replies(struct pipeline *pipeline)
 {
     struct statement **sent = (struct statement **)pipeline->sent.data;
 
-    while (pipeline->answered < pipeline->sent.size / sizeof(struct statement *) && !pipeline->db->link->cut) {
+    while (pipeline->answered < pipeline->sent.size / sizeof(struct statement *) &&
+           !pipeline->db->link->cut) {
         struct statement *statement = sent[pipeline->answered++];
         AUTO(pq_clear) PGresult *result = pq_last_result(pipeline->db, statement->counted);
         ExecStatusType status = PQresultStatus(result);

@@ -8,7 +8,7 @@ struct pq {
     struct db db;
     PGconn *connection;
     json_t *prepared; /* each statement's name, by its SQL */
-    char *deferred; /* SQL that is to go before the next statement */
+    char *deferred;   /* SQL that is to go before the next statement */
 };
 
 void pq_clear(PGresult **result)
@@ -83,7 +83,7 @@ PGresult *pq_last_result(struct db *db, bool by_rows)
             PQclear(result);
             break;
         }
-PQclear(last);
+        PQclear(last);
         last = result;
         link_count_row(db->link);
         if (PQresultStatus(result) == PGRES_COPY_IN || PQresultStatus(result) == PGRES_COPY_OUT)
@@ -117,8 +117,9 @@ static bool prepare(struct pq *pq, const struct statement *statement, struct err
     if (!statement->repeated || pq_prepared_name(&pq->db, statement->sql))
         return true;
 
-    AUTO(pq_clear) PGresult *result = PQprepare(pq->connection, pq_name_prepared(&pq->db, statement->sql),
-                                                pq_sql(statement, &text), (int)statement->params.count, NULL);
+    AUTO(pq_clear)
+    PGresult *result = PQprepare(pq->connection, pq_name_prepared(&pq->db, statement->sql),
+                                 pq_sql(statement, &text), (int)statement->params.count, NULL);
     if (PQresultStatus(result) == PGRES_COMMAND_OK)
         return true;
     json_object_del(pq->prepared, statement->sql);
@@ -249,7 +250,7 @@ static bool pq_run(struct db *db, struct statement *statement, struct error *err
 
     if (!db->pooled)
         return run_unpooled((struct pq *)db, statement, err);
-if (!db->prelude.size || statement->counted || statement->script ||
+    if (!db->prelude.size || statement->counted || statement->script ||
         PQtransactionStatus(pq_connection(db)) != PQTRANS_IDLE)
         return run_once(db, statement, err);
     if (text_starts(statement->sql, "BEGIN"))

@@ -181,7 +181,7 @@ struct dialect {
     /* Just after a ROLLBACK: whether it left changes behind. */
     bool (*rollback_failed)(struct db *db);
     const struct bundling *bundling;
-bool sets_isolation_first; /* SET TRANSACTION comes before the transaction, not in it */
+    bool sets_isolation_first; /* SET TRANSACTION comes before the transaction, not in it */
     /* Rewrites a user's text so that the driver reads it as the server would. */
     const char *(*plain_text)(const char *sql, struct arena *arena);
 

@@ -21,7 +21,7 @@ bool job_from_json(const json_t *json, struct job *job)
         .undone_through = member_integer(json, "undone_through"),
         .prune = json_object_get(json, "prune"),
         .bundle = json_object_get(json, "bundle"),
-.mark = member_integer(json, "mark"),
+        .mark = member_integer(json, "mark"),
         .by_owner = member_flag(json, "by_owner"),
         .roles = json_object_get(json, "roles"),
         .probes = json_object_get(json, "probes"),

@@ -27,7 +27,7 @@ struct job {
 
     const json_t *bundle; /* if set, this is its first job, and all of them are to be run together */
 
-int64_t mark; /* of lasting progress so far */
+    int64_t mark; /* of lasting progress so far */
 
     bool by_owner;
     const json_t *roles;  /* those in the configuration that the enqueuer is a member of */

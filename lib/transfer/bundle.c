@@ -1,7 +1,7 @@
 /*
- * Many quick `sql` jobs for one connection, sent without waiting for each. Every job is still a transaction that
- * claims its own ledger row. Their commits are lazy, and none is reported until one durable commit has followed.
- * The first job that fails, or outlasts the bundle, is rolled back and left to an ordinary attempt.
+ * Many quick `sql` jobs for one connection, sent without waiting for each. Every job is still a transaction
+ * that claims its own ledger row. Their commits are lazy, and none is reported until one durable commit has
+ * followed. The first job that fails, or outlasts the bundle, is rolled back and left to an ordinary attempt.
  */
 #include <sys/param.h>
 
@@ -148,7 +148,8 @@ static bool run_bundle(struct bundle *bundle, struct error *err)
         return false;
     db_rollback(db);
     return db->dialect->reset_session(db, err) &&
-           (!bundle->committed || ledger_flush(transfer, bundle->jobs[bundle->committed - 1].job.batch_id, err));
+           (!bundle->committed ||
+            ledger_flush(transfer, bundle->jobs[bundle->committed - 1].job.batch_id, err));
 }
 
 static json_t *list_results(const struct bundle *bundle)
@@ -177,8 +178,8 @@ json_t *attempt_bundle(struct host *host, const struct job *job)
         report = json_pack("{s:s, s:s, s:o, s:b}", "verdict", "done", "knowledge", "harmless", "results",
                            list_results(&bundle), "next_in_doubt", bundle.in_doubt);
     } else {
-        report = json_pack("{s:s, s:s, s:s, s:s}", "verdict", "failed", "knowledge", "none", "phase", "commit",
-                           "error", error_describe(&err, &transfer->arena));
+        report = json_pack("{s:s, s:s, s:s, s:s}", "verdict", "failed", "knowledge", "none", "phase",
+                           "commit", "error", error_describe(&err, &transfer->arena));
         session_close(transfer);
     }
     arena_free(&transfer->arena);

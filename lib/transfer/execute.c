@@ -87,7 +87,8 @@ bool execute_steps(struct transfer *transfer, const struct script *script, json_
         int64_t rows;
 
         if (!guard_irreversible(transfer, &script->steps[i], err) ||
-            !run_step(transfer, &script->steps[i], &rows, err) || !check_claim(transfer, &script->steps[i], err))
+            !run_step(transfer, &script->steps[i], &rows, err) ||
+            !check_claim(transfer, &script->steps[i], err))
             return script->count > 1 && error_wrap(err, "step %zu", i + 1);
         json_array_append_new(counts, json_integer(rows));
     }
@@ -113,8 +114,8 @@ static bool run_and_commit(struct transfer *transfer, json_t *counts, struct err
     if (!execute_steps(transfer, &transfer->script, counts, err))
         return false;
     json_auto_t *result = result_of_steps(json_incref(counts));
-    return ledger_commit(transfer, &(struct receipt){.rows = member_integer(result, "rows"), .result = result},
-                         err);
+    return ledger_commit(transfer,
+                         &(struct receipt){.rows = member_integer(result, "rows"), .result = result}, err);
 }
 
 bool execute_script(struct transfer *transfer, struct error *err)

@@ -20,7 +20,7 @@
 
 #define LEDGER_FORMAT 1
 
-#define INSERT_ROW                                                                                    \
+#define INSERT_ROW                                                                                            \
     "INSERT INTO waybill_ledger (batch_id, format_version, state, fence, holder, job_id, writes, updated_at)" \
     " VALUES (?, ?, ?, ?, ?, ?, 1, CURRENT_TIMESTAMP)"
 /* Some drivers count only rows that changed, so every write changes `writes`. */
@@ -159,15 +159,18 @@ static bool superseded(struct error *err)
 
 bool ledger_check_age(const struct transfer *transfer, struct error *err)
 {
-    return time(NULL) * 1000 - transfer->job->claimed_us / 1000 < transfer->host->config->prune_after_ms / 2 ||
-           error_set(err, ERROR_SUPERSEDED, "by this host's clock, the attempt is older than half of prune_after");
+    return time(NULL) * 1000 - transfer->job->claimed_us / 1000 <
+               transfer->host->config->prune_after_ms / 2 ||
+           error_set(err, ERROR_SUPERSEDED,
+                     "by this host's clock, the attempt is older than half of prune_after");
 }
 
 static struct statement new_row(const struct job *job, const char *state, const char *holder,
                                 struct arena *arena)
 {
-    const struct params row = PARAMS(value_text(job->batch_id), value_integer(LEDGER_FORMAT), value_text(state),
-                                     value_integer(job->attempt), value_text(holder), value_integer(job->id));
+    const struct params row =
+        PARAMS(value_text(job->batch_id), value_integer(LEDGER_FORMAT), value_text(state),
+               value_integer(job->attempt), value_text(holder), value_integer(job->id));
     struct value *values = ARENA_NEW(arena, struct value, row.count);
 
     memcpy(values, row.values, row.count * sizeof(*values));
@@ -190,8 +193,8 @@ bool ledger_flush(struct transfer *transfer, const char *batch_id, struct error 
 {
     int64_t affected;
 
-    if (!db_change(transfer->target, UPDATE_ROW " WHERE batch_id = ?", PARAMS(value_text(batch_id)), &affected,
-                   err))
+    if (!db_change(transfer->target, UPDATE_ROW " WHERE batch_id = ?", PARAMS(value_text(batch_id)),
+                   &affected, err))
         return ledger_failed(err);
     return affected == 1 || error_set(err, ERROR_DATABASE, "a committed batch's ledger row has vanished");
 }
@@ -424,10 +427,10 @@ static bool mark_committed(struct transfer *transfer, const struct receipt *rece
                 "UPDATE %s" TOUCH ", state = 'committed', target_table = ?, generation = ?,"
                 " row_count = ?, digest = ?, cursor_bound = ?, result = ? WHERE batch_id = ? AND state = 'claimed'",
                 ledger_name(db)),
-            PARAMS(value_text(receipt->table),
-                   value_integer(receipt->generation), value_integer(receipt->rows),
-                   value_text(receipt->digest), value_text(receipt->cursor_bound),
-                   value_text(transfer->result), value_text(transfer->job->batch_id)),
+            PARAMS(value_text(receipt->table), value_integer(receipt->generation),
+                   value_integer(receipt->rows), value_text(receipt->digest),
+                   value_text(receipt->cursor_bound), value_text(transfer->result),
+                   value_text(transfer->job->batch_id)),
             &affected, err))
         return ledger_failed(err);
     return affected == 1 ||

@@ -48,7 +48,8 @@ void session_close(struct transfer *transfer)
 bool session_evict(struct transfer *transfer, struct db *db, int64_t attempt, struct error *err)
 {
     if (!db->dialect->end_tagged ||
-        db->dialect->end_tagged(db, batch_tag(transfer->job->batch_id, attempt, db->access, &transfer->arena), err))
+        db->dialect->end_tagged(db, batch_tag(transfer->job->batch_id, attempt, db->access, &transfer->arena),
+                                err))
         return true;
     /* It may have gone by itself; and if we may not end it, we can still wait for it. */
     transfer->eviction_refused = true;

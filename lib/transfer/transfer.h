@@ -79,9 +79,9 @@ struct transfer {
     bool eviction_refused;
     bool detoured; /* the direct route was tried */
     bool in_transaction;
-    bool session_lent; /* to a user's statements */
-    bool claim_undone; /* by them */
-    bool runs_bare;    /* they need to be outside a transaction */
+    bool session_lent;               /* to a user's statements */
+    bool claim_undone;               /* by them */
+    bool runs_bare;                  /* they need to be outside a transaction */
     int64_t round_trip_ms, steps_ms; /* what they took beyond that */
 
     /* The ledger row, as last seen. */
@@ -247,7 +247,8 @@ bool ledger_claim(struct transfer *transfer, struct error *err);
 bool ledger_claim_first(struct transfer *transfer, struct error *err);
 /* For a job whose statements cannot commit by themselves: the claim and the mark in one. */
 struct statement ledger_claim_and_mark(const struct job *job, const char *holder, struct arena *arena);
-/* Fails if the batch's row may have been pruned since the attempt began, so that its absence proves nothing. */
+/* Fails if the batch's row may have been pruned since the attempt began, so that its absence proves nothing.
+ */
 bool ledger_check_age(const struct transfer *transfer, struct error *err);
 /* A durable commit, which vouches for all that the session committed before. The batch must be among that. */
 bool ledger_flush(struct transfer *transfer, const char *batch_id, struct error *err);

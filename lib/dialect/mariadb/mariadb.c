@@ -124,8 +124,8 @@ static bool run_step(struct db *db, struct statement *statement, struct error *e
     const char *sql = statement->sql;
 
     /* Prepared by themselves, these return rows that the driver does not expect, and it crashes. */
-    if (db->flavour == FLAVOUR_MARIADB &&
-        (sql_begins_with(sql, "OPTIMIZE") || sql_begins_with(sql, "REPAIR") || sql_begins_with(sql, "VALUES")))
+    if (db->flavour == FLAVOUR_MARIADB && (sql_begins_with(sql, "OPTIMIZE") ||
+                                           sql_begins_with(sql, "REPAIR") || sql_begins_with(sql, "VALUES")))
         statement->sql = arena_printf(&arena, "BEGIN NOT ATOMIC %s\n; END", sql);
 
     bool ran = db_run(db, statement, err);

@@ -323,7 +323,7 @@ const struct dialect postgresql_dialect = {
     .regain_session = regain_session,
     .reset_session = reset_session,
     .bundling = &postgresql_bundling,
-.has_written = "SELECT 1 WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL",
+    .has_written = "SELECT 1 WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL",
     .locate_ledger =
         "SELECT relnamespace::pg_catalog.regnamespace || '.waybill_ledger' FROM pg_catalog.pg_class"
         " WHERE oid = 'waybill_ledger'::pg_catalog.regclass",
