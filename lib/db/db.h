@@ -145,6 +145,7 @@ struct db {
     /* Behind a pooler each transaction may get another session, so `prelude` sets each one up. */
     bool pooled;
     struct buffer prelude;
+    bool distant;     /* a round trip costs more than a large statement does */
     size_t row_limit; /* in bytes, if the server has one */
 };
 

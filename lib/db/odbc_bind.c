@@ -21,15 +21,17 @@ static struct bound lay_out(struct run *run, const struct slot *slot, const stru
     bool wide = odbc_c_type(run, slot->form) == SQL_C_WCHAR;
     bool has_bytes = slot->form != VALUE_INTEGER && slot->form != VALUE_REAL;
     size_t unit = wide ? sizeof(uint16_t) : 1;
-    struct bound bound = {.stride = has_bytes ? unit : 8, .lengths = ARENA_NEW(&run->arena, SQLLEN, sets)};
+    struct bound bound = {.stride = has_bytes ? unit : 8, .lengths = run->lengths};
+
+    run->lengths += sets;
 
     for (size_t i = 0; i < sets; i++)
         bound.stride = MAX(bound.stride, values[i * width].size * unit);
     /* One value that needs no converting is sent from where it lies. */
-    bool in_place = sets == 1 && !wide && values->size;
+    bool in_place = sets == 1 && !wide && (values->size || !has_bytes);
     char *cells = in_place ? NULL : arena_array(&run->arena, sets, bound.stride);
 
-    bound.data = in_place ? values->bytes : cells;
+    bound.data = !in_place ? cells : has_bytes ? (const void *)values->bytes : &values->integer;
     for (size_t i = 0; i < sets; i++) {
         const struct value *value = &values[i * width];
         size_t size = has_bytes ? value->size : 8;
@@ -89,15 +91,14 @@ static bool bind_column(struct run *run, size_t column, struct slot given, const
                                             (SQLPOINTER)bound.data, (SQLLEN)bound.stride, bound.lengths));
 }
 
-static bool bind_single(struct run *run, size_t column, struct value value)
+static bool bind_single(struct run *run, size_t column, const struct value *value)
 {
-    struct slot slot = {.form = value.form};
+    if (value->form != VALUE_INTEGER || !run->manners->no_bigint)
+        return bind_column(run, column, (struct slot){.form = value->form}, value, 1, 1);
 
-    if (value.form == VALUE_INTEGER && run->manners->no_bigint) {
-        slot = (struct slot){VALUE_TEXT, .sql_type = SQL_DECIMAL, .size = 19};
-        value = value_text(arena_printf(&run->arena, "%" PRId64, value.integer));
-    }
-    return bind_column(run, column, slot, &value, 1, 1);
+    const struct value digits = value_text(arena_printf(&run->arena, "%" PRId64, value->integer));
+    return bind_column(run, column, (struct slot){VALUE_TEXT, .sql_type = SQL_DECIMAL, .size = 19}, &digits,
+                       1, 1);
 }
 
 static bool bind_sets(struct run *run)
@@ -127,10 +128,11 @@ bool odbc_bind(struct run *run)
 {
     const struct params *params = &run->statement->params;
 
+    run->lengths = ARENA_NEW(&run->arena, SQLLEN, params->count);
     if (run->statement->sets)
         return bind_sets(run);
     for (size_t i = 0; i < params->count; i++)
-        if (!bind_single(run, i, params->values[i]))
+        if (!bind_single(run, i, &params->values[i]))
             return false;
     return true;
 }

@@ -25,6 +25,7 @@ struct run {
     struct statement *statement;
     struct arena arena;
     struct error *err;
+    SQLLEN *lengths;        /* room for those of the parameters that are yet to be bound */
     SQLUSMALLINT *statuses; /* of its sets of parameters */
     SQLULEN *sets_processed;
 };

@@ -145,6 +145,7 @@ struct dialect {
     const char *sees_all_references, *references_off, *references_on;
     /* Where they cannot be turned off: a row, with the cure in it, if one to table (?, ?) may be hidden. */
     const char *hides_references;
+    const char *room_for_joins;   /* in memory, until the commit */
     const char *defer_references; /* until the commit */
     /* The schema and name of each ordinary table in schema ?, or with NULL in the default one. */
     const char *list_schema;
@@ -223,6 +224,9 @@ struct dialect {
     /* SQL to index a stage by the key. NULL if the engine joins in linear time without. */
     const char *(*index_stage)(struct db *db, struct arena *arena, const char *stage,
                                const struct column_list *key);
+    /* SQL to measure a stage's key for the planner. NULL if it plans well without. */
+    const char *(*measure_stage)(struct db *db, struct arena *arena, const char *stage,
+                                 const struct column_list *key);
     /* SQL to index a stage by its rows' numbers. NULL if they are its primary key. */
     const char *(*index_stage_rows)(struct arena *arena, const char *stage);
     /* Lets INSERT give values to an identity among the columns, or with `admit` off ends that. May be NULL.

@@ -91,6 +91,17 @@ bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const c
         rows, err);
 }
 
+bool sql_any_joined(struct db *db, const char *from, bool *any, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows count;
+    bool asked =
+        db_select(db, &arena, arena_printf(&arena, "SELECT count(*) FROM %s", from), NO_PARAMS, &count, err);
+
+    *any = rows_integer(&count, 0, 0);
+    return asked;
+}
+
 const char *sql_select_names(struct db *db, struct arena *arena, const char *sql, struct params params)
 {
     AUTO(buffer_free) struct buffer names = {0};

@@ -25,6 +25,9 @@ const char *sql_first(const struct db *db, struct arena *arena, int64_t limit, c
  */
 bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const char *rest, struct rows *rows,
                       struct error *err);
+/* Whether "FROM `from`" has any row. They are counted: asked for only the first, a server may join in a way
+ * that takes quadratic time if there is none. */
+bool sql_any_joined(struct db *db, const char *from, bool *any, struct error *err);
 /* The values that a query gives, with commas between. NULL if there are none, or it fails. */
 const char *sql_select_names(struct db *db, struct arena *arena, const char *sql, struct params params);
 /* An `index_stage` in standard SQL. */

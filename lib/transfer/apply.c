@@ -10,8 +10,10 @@ bool apply_open(struct transfer *transfer, struct error *err)
     const struct payload *payload = &transfer->part->payload;
 
     transfer_enter(transfer, "apply");
+    transfer->part->tally = (struct tally){0};
     return plan_hold_target(transfer->target, &transfer->part->plan, err) &&
-           ((payload->mode == MODE_APPEND && !payload->cursor) || ledger_take_turn(transfer, err));
+           ((payload->mode == MODE_APPEND && !payload->cursor) || ledger_take_turn(transfer, err)) &&
+           delete_prepare(transfer, err);
 }
 
 static bool close_part(struct transfer *transfer, json_t *result, json_t *bounds, struct error *err)
@@ -81,33 +83,38 @@ static bool check_part(struct transfer *transfer, struct error *err)
                              part->failure->code == ERROR_DUPLICATE && !part->payload.max_rejects);
 
     json_object_clear(part->rejects);
-    part->tally = (struct tally){0};
     return apply_open(transfer, err) && cursor_confirm(transfer, err) && stage_verify(transfer, err) &&
            (part->payload.apply.count || stage_check_rounding(transfer, err)) &&
-           (!check_keys || stage_check_keys(transfer, err)) && delete_prepare(transfer, &part->deletion, err);
+           (!check_keys || stage_check_keys(transfer, err));
 }
 
 /* Children first. */
 static bool delete_all(struct transfer *transfer, bool merged, struct error *err)
 {
     for (size_t i = transfer->part_count; i--;) {
-        struct part *part = transfer->part = transfer->order[i];
-
-        if (!delete_rows(&part->deletion, merged, part_totals(transfer).rows > 0, &part->tally, err))
+        transfer->part = transfer->order[i];
+        if (!delete_rows(transfer, merged, err))
             return false;
     }
     return true;
 }
 
-static bool merge_all(struct transfer *transfer, struct error *err)
+bool apply_tables(struct transfer *transfer, struct writer writer, struct error *err)
 {
+    transfer->part = NULL;
+    if (!order_parts(transfer, err) || !delete_all(transfer, false, err))
+        return false;
     for (size_t i = 0; i < transfer->part_count; i++) {
-        struct part *part = transfer->part = transfer->order[i];
+        transfer->part = transfer->order[i];
+        if (!plan_open_identity(transfer->target, &transfer->part->plan, err))
+            return false;
+        bool written = writer.write(writer.context, err);
 
-        if (!merge_stage(transfer, part->failure, &part->tally, err))
+        plan_close_identity(transfer->target, &transfer->part->plan);
+        if (!written)
             return false;
     }
-    return true;
+    return delete_all(transfer, true, err);
 }
 
 /* Unless the count itself proves it, makes sure that the stage did not change while it was read. */
@@ -124,9 +131,7 @@ static bool confirm_part(struct transfer *transfer, struct error *err)
 
 static bool apply_modes(struct transfer *transfer, struct error *err)
 {
-    transfer->part = NULL;
-    if (!order_parts(transfer, err) || !delete_all(transfer, false, err) || !merge_all(transfer, err) ||
-        !delete_all(transfer, true, err))
+    if (!apply_tables(transfer, (struct writer){merge_stage, transfer}, err))
         return false;
     FOR_EACH_PART (transfer)
         if (!confirm_part(transfer, err))
@@ -156,10 +161,18 @@ static bool apply_statements(struct transfer *transfer, struct error *err)
     return commit(transfer, (struct receipt){.result = result}, err);
 }
 
+static bool make_room(struct transfer *transfer, struct error *err)
+{
+    const char *sql = transfer->target->dialect->room_for_joins;
+
+    return !sql || spool_totals(transfer->spool).bytes < (int64_t)MIB ||
+           db_execute_soon(transfer->target, sql, err);
+}
+
 static bool apply_once(struct transfer *transfer, struct error *err)
 {
     transfer->part = NULL;
-    if (!transaction_begin(transfer, err) || !ledger_claim(transfer, err))
+    if (!transaction_begin(transfer, err) || !ledger_claim(transfer, err) || !make_room(transfer, err))
         return false;
     FOR_EACH_PART (transfer)
         if (!check_part(transfer, err))
@@ -167,16 +180,18 @@ static bool apply_once(struct transfer *transfer, struct error *err)
     return transfer->payload.apply.count ? apply_statements(transfer, err) : apply_modes(transfer, err);
 }
 
-/* The index is only for speed, and may exist already. */
-static bool index_stage(struct transfer *transfer, struct error *err)
+/* This is only for speed, and an index may exist already. */
+static bool prepare_joins(struct transfer *transfer, struct error *err)
 {
     struct db *db = transfer->target;
     const struct part *part = transfer->part;
+    const char *sql = NULL;
 
-    return !merge_indexes_stage(transfer) ||
-           db_execute(db, db->dialect->index_stage(db, &transfer->arena, part->stage, &part->plan.key),
-                      NO_PARAMS, err) ||
-           err->code != ERROR_LINK;
+    if (merge_indexes_stage(transfer))
+        sql = db->dialect->index_stage(db, &transfer->arena, part->stage, &part->plan.key);
+    else if (db->dialect->measure_stage && (part->plan.keyed || part->payload.apply.count))
+        sql = db->dialect->measure_stage(db, &transfer->arena, part->stage_sql, &part->plan.key);
+    return !sql || db_execute(db, sql, NO_PARAMS, err) || err->code != ERROR_LINK;
 }
 
 /* A table whose rows the server refuses is gone through carefully the next time. */
@@ -184,7 +199,7 @@ bool apply_staged(struct transfer *transfer, struct error *err)
 {
     FOR_EACH_PART (transfer) {
         transfer->part->failure = NULL;
-        if (!index_stage(transfer, err))
+        if (!prepare_joins(transfer, err))
             return false;
     }
     while (!apply_once(transfer, err)) {

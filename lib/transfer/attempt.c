@@ -60,7 +60,7 @@ static bool prepare_targets(struct transfer *transfer, struct error *err)
             return false;
     /* Its one write lock is not to be held while a source takes its time, and the source may be the same
      * file. */
-    if (db->dialect->embedded && !extract_await_seal(transfer, err))
+    if (db->dialect->embedded && extract_await_seal(transfer, SPOOL_NO_DEADLINE, err) != SPOOL_END)
         return false;
     FOR_EACH_PART (transfer)
         if (!plan_prepare_target(db, &transfer->arena, &transfer->part->plan, err))
@@ -85,10 +85,8 @@ static bool deliver(struct transfer *transfer, struct error *err)
 {
     if (!extract_start(transfer, err) || !prepare_targets(transfer, err))
         return false;
-    transfer->part = transfer->parts;
     if (direct_possible(transfer))
         return direct_apply(transfer, err);
-    transfer->part = NULL;
     if (!transfer->fenced && !ledger_settle(transfer, err))
         return false;
     if (transfer->committed || (stage_all(transfer, err) && apply_staged(transfer, err)))

@@ -28,8 +28,9 @@ static void add_column(struct transfer *transfer, struct reference *reference, c
                                            sql_table(transfer->target, arena, &reference->table), own));
 }
 
-bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct error *err)
+bool delete_prepare(struct transfer *transfer, struct error *err)
 {
+    struct deletion *deletion = &transfer->part->deletion;
     const struct table_name *target = &transfer->part->plan.target.name;
     struct rows rows = {0};
 
@@ -79,13 +80,8 @@ static const char *doomed_condition(struct transfer *transfer)
 static bool has_rows(struct transfer *transfer, const char *table, const char *condition, bool *any,
                      struct error *err)
 {
-    struct rows rows;
-    bool asked =
-        sql_select_first(transfer->target, &transfer->arena, 1,
-                         arena_printf(&transfer->arena, "1 FROM %s WHERE %s", table, condition), &rows, err);
-
-    *any = rows.count;
-    return asked;
+    return sql_any_joined(transfer->target, arena_printf(&transfer->arena, "%s WHERE %s", table, condition),
+                          any, err);
 }
 
 static bool check_cascade(struct transfer *transfer, const struct reference *reference, const char *doomed,
@@ -205,10 +201,10 @@ static const char *unreferenced(const struct deletion *deletion, const char *doo
     return doomed;
 }
 
-bool delete_rows(const struct deletion *deletion, bool merged, bool any_rows, struct tally *tally,
-                 struct error *err)
+bool delete_rows(struct transfer *transfer, bool merged, struct error *err)
 {
-    struct transfer *transfer = deletion->transfer;
+    const struct deletion *deletion = &transfer->part->deletion;
+    struct tally *tally = &transfer->part->tally;
     bool any_doomed;
 
     if (!payload_deletes(&transfer->part->payload) ||
@@ -223,7 +219,7 @@ bool delete_rows(const struct deletion *deletion, bool merged, bool any_rows, st
         return false;
     if (!any_doomed)
         return true;
-    if (!any_rows && !transfer->part->payload.allow_empty) {
+    if (!part_totals(transfer).rows && !transfer->part->payload.allow_empty) {
         error_put(err, ERROR_EMPTY, "the source is empty, and %s would delete the rows of \"%s\"",
                   mode_name(transfer->part->payload.mode), transfer->part->plan.target.name.table);
         return error_hint(err, "If that is meant, set \"allow_empty\": true.");

@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #define IDLE_LIMIT_MS 60000
+#define DISTANT_MS 10
 
 void endpoints_init(struct endpoints *endpoints, const struct config *config)
 {
@@ -61,6 +62,7 @@ static bool set_tag(struct endpoint *endpoint, const char *tag, struct error *er
         db_close(&endpoint->db);
         return false;
     }
+    endpoint->db->distant = clock_ms() - endpoint->used_ms >= DISTANT_MS;
     remember_tag(endpoint, dialect->embedded ? "" : tag);
     return true;
 }

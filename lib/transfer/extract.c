@@ -121,12 +121,11 @@ bool extract_start(struct transfer *transfer, struct error *err)
     return make_parts(transfer, err);
 }
 
-bool extract_await_seal(struct transfer *transfer, struct error *err)
+enum spool_wait extract_await_seal(const struct transfer *transfer, int64_t deadline_ms, struct error *err)
 {
     struct chunk none;
 
-    return spool_await(transfer->spool, transfer->part_count - 1, INT64_MAX, SPOOL_NO_DEADLINE, &none, err) ==
-           SPOOL_END;
+    return spool_await(transfer->spool, transfer->part_count - 1, INT64_MAX, deadline_ms, &none, err);
 }
 
 void extract_finish(struct transfer *transfer, bool cancel)

@@ -1,6 +1,7 @@
 /* From the stage into the target table. UPDATE then INSERT matches by the key alone, whatever else is unique.
  */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "dialect/sql.h"
 #include "transfer/transfer.h"
@@ -49,17 +50,17 @@ static bool check_fixed_columns(struct db *db, const struct plan *plan, const st
 
     for (size_t i = 0; i < plan->columns.count; i++) {
         const struct column_list one = {&plan->columns.items[i], 1};
-        struct rows differing;
+        bool differs;
 
         if (!(*one.items)->fixed || column_list_index(&plan->key, *one.items) < plan->key.count)
             continue;
-        if (!sql_select_first(db, &arena, 1,
-                              arena_printf(&arena, "1 FROM %s s JOIN %s t ON %s WHERE %s AND %s",
-                                           update->stage, update->target, update->match, update->range,
-                                           sql_each(db, &arena, &one, "t.@ <> s.@", "")),
-                              &differing, err))
+        if (!sql_any_joined(db,
+                            arena_printf(&arena, "%s s JOIN %s t ON %s WHERE %s AND %s", update->stage,
+                                         update->target, update->match, update->range,
+                                         sql_each(db, &arena, &one, "t.@ <> s.@", "")),
+                            &differs, err))
             return false;
-        if (differing.count) {
+        if (differs) {
             error_put(err, ERROR_CONSTRAINT, "column \"%s\" is an identity that the target will not change",
                       (*one.items)->name);
             err->from_server = true;
@@ -173,18 +174,25 @@ static bool suspect_row(void *context, int64_t row, struct error *err)
                : false;
 }
 
-/* Tries each suspect alone. Those that fail again go to `refused`. */
+static int by_number(const void *left, const void *right)
+{
+    return (*(const int64_t *)left > *(const int64_t *)right) -
+           (*(const int64_t *)left < *(const int64_t *)right);
+}
+
+/* Tries each suspect alone, from the last to the first or in order. Those that fail again go to `refused`. */
 static bool retry_suspects(struct merge *merge, bool backwards,
                            bool (*refused)(void *, int64_t, struct error *), struct error *err)
 {
     AUTO(buffer_free) struct buffer suspects = merge->suspects;
-    size_t count = suspects.size / sizeof(int64_t);
+    int64_t *rows = (int64_t *)buffer_text(&suspects);
+    size_t count = suspects.size / sizeof(*rows);
 
     merge->suspects = (struct buffer){0};
+    qsort(rows, count, sizeof(*rows), by_number);
     for (size_t i = 0; i < count; i++) {
-        int64_t row;
+        int64_t row = rows[backwards ? count - 1 - i : i];
 
-        memcpy(&row, suspects.data + (backwards ? count - 1 - i : i) * sizeof(row), sizeof(row));
         if (!sift(merge->transfer->target, &(struct sieve){merge_rows, refused, merge}, row, row, err))
             return false;
     }
@@ -194,38 +202,34 @@ static bool retry_suspects(struct merge *merge, bool backwards,
 static bool merge_carefully(struct merge *merge, int64_t rows, struct error *err)
 {
     struct transfer *transfer = merge->transfer;
-    bool descending = false;
-    size_t before;
+    const struct dialect *dialect = transfer->target->dialect;
+    size_t before = SIZE_MAX;
 
-    if (transfer->part->plan.dialect->index_stage_rows &&
-        !db_execute(
-            transfer->target,
-            transfer->part->plan.dialect->index_stage_rows(&transfer->arena, transfer->part->stage_sql),
-            NO_PARAMS, err))
+    if (dialect->index_stage_rows &&
+        !db_execute(transfer->target, dialect->index_stage_rows(&transfer->arena, transfer->part->stage_sql),
+                    NO_PARAMS, err))
         return false;
     if (!sift(transfer->target, &(struct sieve){merge_rows, suspect_row, merge}, 1, rows, err))
         return false;
-    do {
+    /* To and fro, since a chain of references may run either way. */
+    for (bool backwards = true; merge->suspects.size < before; backwards = !backwards) {
         before = merge->suspects.size;
-        descending = !descending;
-        if (!retry_suspects(merge, true, suspect_row, err))
+        if (!retry_suspects(merge, backwards, suspect_row, err))
             return false;
-    } while (merge->suspects.size < before);
-    return retry_suspects(merge, descending, refuse_row, err);
+    }
+    return retry_suspects(merge, false, refuse_row, err);
 }
 
-bool merge_stage(struct transfer *transfer, const struct error *failure, struct tally *tally,
-                 struct error *err)
+bool merge_stage(void *context, struct error *err)
 {
-    struct merge merge = {.transfer = transfer, .tally = tally, .failure = failure};
+    struct transfer *transfer = context;
+    struct merge merge = {
+        .transfer = transfer, .tally = &transfer->part->tally, .failure = transfer->part->failure};
     int64_t rows = part_totals(transfer).rows;
 
-    if (!plan_open_identity(transfer->target, &transfer->part->plan, err))
-        return false;
     load_init(&merge.load, transfer);
-    bool merged = failure ? merge_carefully(&merge, rows, err) : merge_rows(&merge, 1, rows, err);
+    bool merged = merge.failure ? merge_carefully(&merge, rows, err) : merge_rows(&merge, 1, rows, err);
 
-    plan_close_identity(transfer->target, &transfer->part->plan);
     load_free(&merge.load);
     buffer_free(&merge.suspects);
     return merged;

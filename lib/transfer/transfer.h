@@ -117,7 +117,8 @@ void transfer_enter(struct transfer *transfer, const char *phase);
 /* extract.c: step 1. */
 /* Finds the batch's sealed spool, or starts extracting a new generation into one. */
 bool extract_start(struct transfer *transfer, struct error *err);
-bool extract_await_seal(struct transfer *transfer, struct error *err);
+/* SPOOL_END once it is sealed. */
+enum spool_wait extract_await_seal(const struct transfer *transfer, int64_t deadline_ms, struct error *err);
 /* Waits for the extract to end, or with `cancel` ends it. */
 void extract_finish(struct transfer *transfer, bool cancel);
 void extract_close(struct transfer *transfer);
@@ -201,6 +202,15 @@ bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct
 bool apply_staged(struct transfer *transfer, struct error *err);
 /* After the claim: takes the table. */
 bool apply_open(struct transfer *transfer, struct error *err);
+
+/* Writes the current part's rows to its table. */
+struct writer {
+    bool (*write)(void *context, struct error *err);
+    void *context;
+};
+
+/* Once all are taken: deletes from the tables and writes them, in an order that their foreign keys allow. */
+bool apply_tables(struct transfer *transfer, struct writer writer, struct error *err);
 /* Marks the ledger row and commits. */
 bool apply_close(struct transfer *transfer, struct error *err);
 
@@ -208,15 +218,13 @@ bool apply_close(struct transfer *transfer, struct error *err);
 bool order_parts(struct transfer *transfer, struct error *err);
 /* Names the part's cycle, if that may be why it failed. Always false. */
 bool order_blame_cycle(const struct part *part, struct error *err);
-/* Writes the stage's rows. After `failure`, it goes row by row where it must, to find the bad ones. */
-bool merge_stage(struct transfer *transfer, const struct error *failure, struct tally *tally,
-                 struct error *err);
+/* A writer, with the transfer as its context. After a failure it goes row by row, to find the bad ones. */
+bool merge_stage(void *transfer, struct error *err);
 bool merge_indexes_stage(const struct transfer *transfer);
 
-bool delete_prepare(struct transfer *transfer, struct deletion *deletion, struct error *err);
+bool delete_prepare(struct transfer *transfer, struct error *err);
 /* Removes what the mode removes before the merge, or after it, which may be nothing. */
-bool delete_rows(const struct deletion *deletion, bool merged, bool any_rows, struct tally *tally,
-                 struct error *err);
+bool delete_rows(struct transfer *transfer, bool merged, struct error *err);
 
 bool direct_possible(const struct transfer *transfer);
 /* Fails with ERROR_DETOUR where the staged route should take over. */

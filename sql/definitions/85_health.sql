@@ -78,7 +78,7 @@ SELECT name, problem IS NULL AS ok, coalesce(problem, fine) AS detail, severity 
       FROM (SELECT count(*) FILTER (WHERE fresh) AS recent, count(*) FILTER (WHERE NOT fresh) AS earlier,
                 mode() WITHIN GROUP (ORDER BY abandon_reason) FILTER (WHERE fresh) AS reason
             FROM waybill.job, LATERAL (SELECT abandon_date > now() - interval '1 hour' AS fresh) f
-            WHERE status = 'abandoned' AND abandon_date > now() - interval '25 hours') counts
+            WHERE status = 'abandoned' AND finished_at > now() - interval '25 hours') counts
       WHERE recent >= 10 AND recent > 3 * earlier / 24.0),
      'no recent rise')
 ) checks (name, severity, problem, fine);

@@ -95,6 +95,8 @@ def test_matching_many_rows_with_and_without_an_index(waybill, pair, target, ind
     assert [upsert.result[count] for count in ("inserted", "updated", "deleted")] == [1000, 1000, 0]
     assert [mirror.result[count] for count in ("inserted", "updated", "deleted")] == [0, 1000, 500]
     assert dst.run("SELECT count(*), sum(qty) FROM big") == [(100500, 100500)]
+    again = waybill.transfer(payload(query.format(1, 501, 101000), "big", mode="mirror", **key))
+    assert (again.result["unchanged"], again.result["deleted"]) == (100500, 0)
 
 
 @measures_memory

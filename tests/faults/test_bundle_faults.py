@@ -34,12 +34,12 @@ def test_a_fault_at_each_exchange_of_a_bundle(waybill, database, relay, fate):
         trap = link.when(in_first_bundle, fate)
         enqueue(waybill, notes(place * JOBS + 1, (place + 1) * JOBS))
         waybill.drain()
-        trap.wait()
-        trap.link.release()
+        if trap.link:
+            trap.link.release()
         all_done(waybill, dst, (place + 1) * JOBS)
-        trap.link.cut()
-        if b"UPDATE waybill_ledger" in requests[place]:
+        if not trap.link or any(b"UPDATE waybill_ledger" in request for request in requests):
             break
+        trap.link.cut()
     assert place > 3 and waybill.queue.count("waybill.failure") > 16
 
 

@@ -192,6 +192,8 @@ static const char *hold_table(struct arena *arena, const char *table)
     return arena_printf(arena, "SELECT 1 FROM %s LIMIT 0", table);
 }
 
+/* Not parameter arrays: servers before 2025 run triggers for only some of their rows (MDEV-24411,
+ * MDEV-34958). */
 static bool open_loader(struct db *db, const char *table, const char *on_conflict,
                         const struct column_list *columns, struct loader **loader, struct error *err)
 {
@@ -204,8 +206,8 @@ static bool open_loader(struct db *db, const char *table, const char *on_conflic
     for (size_t i = 0; i < columns->count; i++)
         placeholders[i] =
             columns->items[i]->type.kind == TYPE_BITS ? "CAST(conv(?, 2, 10) AS UNSIGNED)" : "?";
-    *loader =
-        insert_loader(db, &(struct insert_style){head, placeholders, columns->count, .max_params = 6000});
+    *loader = insert_loader(db, &(struct insert_style){head, placeholders, columns->count,
+                                                       .max_params = db->distant ? 20000 : 6000});
     return true;
 }
 

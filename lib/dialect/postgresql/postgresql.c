@@ -188,6 +188,12 @@ static const char *index_stage_rows(struct arena *arena, const char *stage)
     return arena_printf(arena, "CREATE INDEX ON %s (" STAGE_ROW ")", stage);
 }
 
+static const char *measure_stage(struct db *db, struct arena *arena, const char *stage,
+                                 const struct column_list *key)
+{
+    return arena_printf(arena, "ANALYZE %s (%s" STAGE_ROW ")", stage, sql_each(db, arena, key, "@, ", ""));
+}
+
 static bool open_loader(struct db *db, const char *table, const char *on_conflict,
                         const struct column_list *columns, struct loader **loader, struct error *err)
 {
@@ -307,6 +313,9 @@ const struct dialect postgresql_dialect = {
                    " AND pg_catalog.pg_table_is_visible(oid)",
     .list_references = list_references,
     .defer_references = "SET CONSTRAINTS ALL DEFERRED",
+    .room_for_joins =
+        "SELECT pg_catalog.set_config('work_mem', '64MB', true)"
+        " WHERE pg_catalog.pg_size_bytes(pg_catalog.current_setting('work_mem')) < 64 * 1024 * 1024",
     .list_schema = list_schema,
     .hold_source = hold_source,
     .bound_text = postgresql_bound_text,
@@ -335,6 +344,7 @@ const struct dialect postgresql_dialect = {
     .read = postgresql_read,
     .column_type = postgresql_column_type,
     .hold_table = sql_lock_for_rows,
+    .measure_stage = measure_stage,
     .index_stage_rows = index_stage_rows,
     .open_loader = open_loader,
     .add_update = add_update,

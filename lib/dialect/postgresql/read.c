@@ -156,13 +156,21 @@ static const char *fetch_pattern(const struct column *column, bool binary)
     return "@::text";
 }
 
+/*
+ * The server takes 1 KiB for each value of a binary row. From this width on, glibc would give that back to
+ * the kernel after every row, unless the process has once freed a much larger block.
+ */
+#define WIDE_ROW 64
+#define FREE_LARGE_BLOCK "SELECT pg_catalog.octet_length(pg_catalog.repeat('12345678', 512 * 1024))"
+
 bool postgresql_read(struct db *db, const struct selection *selection, struct row_sink sink,
                      struct error *err)
 {
     AUTO(buffer_free) struct buffer sql = {0};
     bool binary = pq_connection(db) && !selection->params.count;
 
-    if (!postgresql_check_single(db, selection->where, err))
+    if (!postgresql_check_single(db, selection->where, err) ||
+        (binary && selection->columns.count >= WIDE_ROW && !db_execute(db, FREE_LARGE_BLOCK, NO_PARAMS, err)))
         return false;
     for (size_t i = 0; i < selection->columns.count; i++) {
         const struct column_list one = {&selection->columns.items[i], 1};
