@@ -2,6 +2,7 @@
 # make demo     a transfer between throwaway databases
 # make test     unit, model and end-to-end tests; with SANITIZE=1, under AddressSanitizer and UBSan
 # make bench    Waybill beside its peers; BENCH="appends upserts" picks some
+# make coverage the tests again, and which lines and branches they ran
 # make soak     10,000 random faults over three daemons
 # make fuzz     the fuzz targets, for FUZZ_SECONDS each
 # make lint     formatting and static analysis; "make format" mends the formatting
@@ -34,7 +35,7 @@ C_FILES = $(LIB_SOURCES) $(DAEMON_SOURCES) $(wildcard tests/*/*.c)
 H_FILES = $(wildcard lib/*/*.h lib/*/*/*.h daemon/*.h tests/*/*.h)
 PYTEST = WAYBILL_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini
 
-.PHONY: all deps demo test test-programs bench soak fuzz run-fuzzers lint format clean
+.PHONY: all deps demo test test-programs bench coverage soak fuzz run-fuzzers lint format clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/waybill
@@ -90,6 +91,17 @@ bench:
 	@contrib/deps.sh build test bench
 	@$(MAKE) -s -j$(JOBS) all
 	@cd tests && WAYBILL_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m bench $(BENCH)
+
+# Counters are kept in a mapped file, so that those of a process that a test kills count too.
+COVERED = $(abspath build/coverage)
+coverage:
+	@contrib/deps.sh build coverage
+	rm -f $(COVERED)/*.profraw
+	LLVM_PROFILE_FILE=$(COVERED)/%m%c.profraw $(MAKE) -s test BUILD=build/coverage CC=clang WARNINGS=-w \
+	    CFLAGS='-O1 -fprofile-instr-generate -fcoverage-mapping -mllvm -runtime-counter-relocation'
+	llvm-profdata merge -o $(COVERED)/profile $(COVERED)/*.profraw
+	llvm-cov show $(COVERED)/waybill -instr-profile=$(COVERED)/profile -show-branches=count >$(COVERED)/lines.txt
+	llvm-cov report $(COVERED)/waybill -instr-profile=$(COVERED)/profile -show-region-summary=false
 
 soak:
 	@contrib/deps.sh build test

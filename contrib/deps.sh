@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the Debian packages that are missing for the given purposes: build, demo, test, service, deb, bench, lint, fuzz.
+# Installs the Debian packages that are missing for the given purposes.
 set -eu
 
 packages_for() {
@@ -18,6 +18,7 @@ packages_for() {
     service) echo systemd util-linux procps lintian man-db prometheus ;;
     lint) echo clang-format clang-tidy shellcheck flake8 libcmocka-dev ;;
     fuzz) echo clang libclang-rt-dev ;;
+    coverage) echo clang libclang-rt-dev llvm ;;
     *) echo "$0: unknown purpose \"$1\"" >&2 && exit 64 ;;
     esac
 }
@@ -50,7 +51,7 @@ trap '$as_root rm -f -- ${no_cluster:+"$no_cluster"} ${no_services:+"$no_service
 # The demo and the tests start servers of their own, so a new PostgreSQL is told not to make and start a cluster.
 case " $* " in *" postgresql "*)
     no_cluster=/etc/postgresql-common/createcluster.d/waybill.conf
-    
+
     $as_root mkdir -p "$(dirname "$no_cluster")"
     echo 'create_main_cluster = false' | $as_root tee "$no_cluster" >/dev/null
     ;;

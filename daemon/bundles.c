@@ -55,9 +55,9 @@ void bundles_tick(struct bundles *bundles)
     const json_t *streak;
     void *next;
 
-    json_object_foreach_safe(bundles->streaks, next, connection,
-                             streak) if (!json_object_get(bundles->recent, connection))
-        json_object_del(bundles->streaks, connection);
+    json_object_foreach_safe (bundles->streaks, next, connection, streak)
+        if (!json_object_get(bundles->recent, connection))
+            json_object_del(bundles->streaks, connection);
     json_object_clear(bundles->recent);
 }
 

@@ -1,4 +1,5 @@
-/* The daemon's events: native journal entries under systemd, and otherwise one line each on standard error.
+/*
+ * The daemon's events: native journal entries under systemd, and otherwise one line each on standard error.
  */
 #pragma once
 

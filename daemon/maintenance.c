@@ -1,5 +1,4 @@
-
-
+/* What the supervisor does each second: the lease, the reaper, the schedules and the archiver. */
 #include <inttypes.h>
 #include <stdio.h>
 

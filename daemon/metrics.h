@@ -1,4 +1,6 @@
-/* The Prometheus endpoint. It has a connection of its own to the queue, so that a slow count holds up no job.
+/*
+ * The Prometheus endpoint. It has a connection of its own to the queue, so that a slow count holds up no
+ * job.
  */
 #pragma once
 

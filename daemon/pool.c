@@ -23,7 +23,9 @@
 #define CROWDED_AFTER_MS 2000
 /* A transfer that needs longer gives the spare back, and waits for a regular worker. */
 #define SPARE_LIMIT_MS 3000
-/* A bundle that its server has not ended by then is in a COMMIT, or cut off. Its jobs are settled one by one.
+/*
+ * A bundle that its server has not ended by then is in a COMMIT, or cut off. Its jobs are settled one by
+ * one.
  */
 #define BUNDLE_LIMIT_MS 5000
 /* Room for all workers and the spare, and for as many more that are on their way out. */

@@ -87,7 +87,6 @@ static bool set_aside(struct host *host, const struct job *job, const json_t *re
     char *text = json_dumps(rejects, JSON_COMPACT);
     struct rows stored;
     bool sent = queue_connect(host->config, &worker.queue_link, &queue, err) &&
-
                 db_select(queue, &arena, "SELECT waybill.set_aside(?, ?, ?)::int",
                           PARAMS(value_integer(job->id), value_integer(job->attempt), value_text(text)),
                           &stored, err);

@@ -29,7 +29,8 @@ int64_t charset_size(const char *charset, const char *text, size_t size)
     char *in = (char *)text;
     int64_t total = 0;
 
-    /* iconv drops tag characters in silence; no such set has anything beyond U+FFFF that is worth the risk.
+    /*
+     * iconv drops tag characters in silence; no such set has anything beyond U+FFFF that is worth the risk.
      */
     for (size_t i = 0; i < size; i++)
         if (!converter || (unsigned char)text[i] >= 0xF0)

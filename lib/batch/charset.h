@@ -1,4 +1,5 @@
-/* Character sets other than Unicode's, into which a server would put "?" or a look-alike for what they lack.
+/*
+ * Character sets other than Unicode's, into which a server would put "?" or a look-alike for what they lack.
  */
 #pragma once
 

@@ -1,4 +1,6 @@
-/* The lossy conversions that a payload's `convert` can allow. Each touches only values that would be refused.
+/*
+ * The lossy conversions that a payload's `convert` can allow. Each touches only values that would be
+ * refused.
  */
 #pragma once
 

@@ -200,7 +200,8 @@ static bool write_hashed(struct spool *spool, XXH3_state_t *hash, const char *by
     return write_all(spool, bytes, size, err);
 }
 
-/* A row that fills a chunk goes to the file from where it lies. The record's head follows, once it is known.
+/*
+ * A row that fills a chunk goes to the file from where it lies. The record's head follows, once it is known.
  */
 static bool write_large_row(struct spool *spool, const struct value *row, size_t width, struct error *err)
 {

@@ -62,10 +62,11 @@ struct statement {
     bool counted;         /* its rows are only counted, in `affected`; it must not be a COPY */
     bool script;          /* several of our own statements, with no parameters */
     bool repeated;        /* worth keeping prepared */
-    bool deferrable; /* has no parameters, and may go with the next statement, which then reports its failure
-                      */
-    bool unguarded;  /* is to run even if the server has ended the transaction */
-    /* ODBC only: `params` is this many rows, and the statement runs for each and must change a row each time.
+    bool deferrable;      /* has no parameters, and may go with the next, which then reports its failure */
+    bool unguarded;       /* is to run even if the server has ended the transaction */
+    /*
+     * ODBC only: `params` is this many rows, and the statement runs for each and must change a row each
+     * time.
      */
     size_t sets;
     const struct slot *slots;
@@ -163,8 +164,8 @@ struct loader {
     bool (*finish)(struct loader *loader, struct error *err);
     /* Unless it finished, the transaction can only be rolled back. */
     void (*free)(struct loader *loader);
-    int64_t stored; /* once finished: the rows that the server counted, which a trigger can make fewer; -1 if
-                       unknown */
+    /* Once finished: the rows that the server counted, which a trigger can make fewer; -1 if unknown. */
+    int64_t stored;
 };
 
 void loader_free(struct loader **loader);

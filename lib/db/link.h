@@ -18,7 +18,9 @@ struct link {
 
 struct link_sample {
     bool in_call;
-    /* Changes when a call begins, a row arrives or bytes cross; with no socket, when the caller uses the CPU.
+    /*
+     * Changes when a call begins, a row arrives or bytes cross; with no socket, when the caller uses the
+     * CPU.
      */
     uint64_t activity;
     bool retransmitting;
@@ -47,7 +49,9 @@ static inline void link_count_row(struct link *link)
                           memory_order_relaxed);
 }
 
-/* ODBC does not reveal a driver's socket, so it is found by comparing the process's sockets before and after.
+/*
+ * ODBC does not reveal a driver's socket, so it is found by comparing the process's sockets before and
+ * after.
  */
 struct socket_census {
     uint64_t inodes[512];

@@ -6,11 +6,13 @@
 struct pipeline;
 
 struct pipeline *pipeline_begin(struct db *db);
-/* The statement must last as long as the pipeline. It gets no rows, and unless it is verbatim is `repeated`.
+/*
+ * The statement must last as long as the pipeline. It gets no rows, and unless it is verbatim is `repeated`.
  */
 void pipeline_send(struct pipeline *pipeline, struct statement *statement);
 /* Reads the replies so far, and sets each statement's `affected`. False once any has failed. */
 bool pipeline_await(struct pipeline *pipeline, struct error *err);
-/* Reads the remaining replies, and frees the pipeline. `failed` is the statement at fault, if one is known.
+/*
+ * Reads the remaining replies, and frees the pipeline. `failed` is the statement at fault, if one is known.
  */
 bool pipeline_end(struct pipeline *pipeline, const struct statement **failed, struct error *err);

@@ -54,7 +54,9 @@ bool dialect_check_config(const struct config *config, struct error *err)
     return true;
 }
 
-/* ODBC says that the first of a repeated key counts, but most drivers take the last. Ours stand at both ends.
+/*
+ * ODBC says that the first of a repeated key counts, but most drivers take the last. Ours stand at both
+ * ends.
  */
 static const char *with_driver_options(const char *address, enum access access, struct arena *arena)
 {

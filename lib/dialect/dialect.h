@@ -111,7 +111,8 @@ struct dialect {
     enum folding folding;
     size_t name_limit;             /* in bytes; 0 for none */
     const char *row_limit_setting; /* what sets a connection's `row_limit` */
-    /* Runs in our own process and has one writer at a time: there is no server to ask, and no link to keep.
+    /*
+     * Runs in our own process and has one writer at a time: there is no server to ask, and no link to keep.
      */
     bool embedded;
     bool has_booleans;      /* true and false are not 1 and 0 */
@@ -229,7 +230,8 @@ struct dialect {
                                  const struct column_list *key);
     /* SQL to index a stage by its rows' numbers. NULL if they are its primary key. */
     const char *(*index_stage_rows)(struct arena *arena, const char *stage);
-    /* Lets INSERT give values to an identity among the columns, or with `admit` off ends that. May be NULL.
+    /*
+     * Lets INSERT give values to an identity among the columns, or with `admit` off ends that. May be NULL.
      */
     bool (*admit_identity)(struct db *db, const char *table, const struct column_list *columns, bool admit,
                            struct error *err);
@@ -238,7 +240,8 @@ struct dialect {
     /* NULL if the engine does it unasked. */
     bool (*advance_sequence)(struct db *db, const char *table, const struct column *column,
                              struct error *err);
-    /* The columns of the constraint that a failure names, where the message does not list them. May be NULL.
+    /*
+     * The columns of the constraint that a failure names, where the message does not list them. May be NULL.
      */
     const char *(*constraint_columns)(struct db *db, struct arena *arena, const struct table *table,
                                       const struct error *failure);

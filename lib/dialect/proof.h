@@ -1,4 +1,6 @@
-/* The mark that the deep check leaves on a target whose dialect needs it. It names the server and the driver.
+/*
+ * The mark that the deep check leaves on a target whose dialect needs it. It names the server and the
+ * driver.
  */
 #pragma once
 

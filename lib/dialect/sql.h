@@ -21,7 +21,8 @@ bool sql_list_open(struct db *db, struct arena *arena, const char *const queries
                    bool *visible, struct error *err);
 /* "SELECT `rest`", for only its first rows where the engine can be told. */
 const char *sql_first(const struct db *db, struct arena *arena, int64_t limit, const char *rest);
-/* Runs "SELECT `rest`" for its first rows. Where the engine cannot be told, a limit above 1 gives them all.
+/*
+ * Runs "SELECT `rest`" for its first rows. Where the engine cannot be told, a limit above 1 gives them all.
  */
 bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const char *rest, struct rows *rows,
                       struct error *err);
@@ -64,7 +65,8 @@ bool sql_refuse_several(struct error *err);
 bool sql_describe(struct db *db, struct arena *arena, const char *query, struct params params,
                   struct description *description, struct error *err);
 
-/* Where a driver buffers whole results, rows are read in pages that follow the size of the rows seen so far.
+/*
+ * Where a driver buffers whole results, rows are read in pages that follow the size of the rows seen so far.
  */
 struct pager {
     int64_t limit; /* of the page to ask for */

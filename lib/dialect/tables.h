@@ -11,7 +11,9 @@ bool tables_in_schema(struct db *db, struct arena *arena, const char *schema, st
                       struct error *err);
 /* `name` is as the catalogue has it. */
 bool tables_has(struct db *db, const char *name, bool *exists, struct error *err);
-/* Creates the table unless it exists. If another session does so meanwhile, it may fail with ERROR_DUPLICATE.
+/*
+ * Creates the table unless it exists. If another session does so meanwhile, it may fail with
+ * ERROR_DUPLICATE.
  */
 bool tables_create(struct db *db, const char *verb, const char *name, const char *columns, struct error *err);
 /* Drops the table if it exists. */

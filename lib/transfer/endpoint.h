@@ -40,6 +40,7 @@ enum session_state {
     SESSION_UNKNOWN, /* the server is there, but cannot or will not say */
 };
 
-/* Asks the server, over a new connection, what the endpoint's session is doing. For another thread to call.
+/*
+ * Asks the server, over a new connection, what the endpoint's session is doing. For another thread to call.
  */
 enum session_state endpoint_inquire(struct endpoint *endpoint, int64_t net_timeout_ms, struct link *link);

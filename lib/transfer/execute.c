@@ -169,7 +169,8 @@ void execute_aftermath(struct transfer *transfer, struct error *err)
          !session_open(transfer, transfer->target_config, ACCESS_WRITE, &transfer->target, &settling)))
         return;
 
-    /* What a procedure did after its own ROLLBACK is unknown, so the claim is put back for a person to see.
+    /*
+     * What a procedure did after its own ROLLBACK is unknown, so the claim is put back for a person to see.
      */
     const char *phase = transfer->host->progress.phase;
     if (ledger_settle(transfer, &settling) && transfer->claim_undone && !transfer->committed &&

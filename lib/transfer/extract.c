@@ -1,4 +1,5 @@
-/* Step 1: from one snapshot of the source into the spool, on a thread of its own so that loading can follow.
+/*
+ * Step 1: from one snapshot of the source into the spool, on a thread of its own so that loading can follow.
  */
 #include <errno.h>
 

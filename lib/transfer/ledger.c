@@ -1,20 +1,15 @@
 /*
  * The target's ledger, which is the truth about a batch. Three facts carry the guarantee:
  *
- *   1. A transaction changes business rows only after writing the batch's row here, in a way that needs the
- * fence.
+ *   1. A transaction changes business rows only after a write to the batch's row that needs the fence.
  *   2. That same transaction marks the row committed, and nothing ever unmarks it.
  *   3. Writing the fence waits for any such transaction, and leaves no earlier attempt able to begin one.
  */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <time.h>
-#include <xxhash.h>
 
 #include "base/system.h"
 #include "base/text.h"
-#include "dialect/sql.h"
-#include "dialect/tables.h"
 #include "transfer/result.h"
 #include "transfer/transfer.h"
 
@@ -27,102 +22,6 @@
 #define TOUCH " SET writes = writes + 1, updated_at = CURRENT_TIMESTAMP"
 #define UPDATE_ROW "UPDATE waybill_ledger" TOUCH
 #define WHILE_OURS " WHERE batch_id = ? AND fence = ? AND holder = ? AND state = "
-
-bool ledger_failed(struct error *err)
-{
-    if (err->code == ERROR_NO_TABLE)
-        err->code = ERROR_NO_LEDGER;
-    else if (err->code == ERROR_FORBIDDEN)
-        error_put_hint(
-            err,
-            "Grant this login SELECT, INSERT, UPDATE and DELETE on waybill_ledger, waybill_chunk, waybill_cursor and "
-            "waybill_turn.");
-    else if (is_row_error(err))
-        err->code = ERROR_STAGE;
-    return error_wrap(err, "ledger");
-}
-
-struct own_column {
-    const char *table, *name;
-    enum type_kind kind;
-    int size;
-    const char *constraint;
-};
-
-#define NEEDED " NOT NULL"
-
-/* A table's last column is followed by its key. The ledger comes last, as its presence vouches for the rest.
- */
-static const struct own_column own_columns[] = {
-    {"waybill_chunk", "stage", TYPE_TEXT, 64, NEEDED},
-    {"waybill_chunk", "chunk", TYPE_INTEGER, 64, NEEDED},
-    {"waybill_chunk", "row_count", TYPE_INTEGER, 64, NEEDED},
-    {"waybill_chunk", "checksum", TYPE_TEXT, 16, NEEDED ", PRIMARY KEY (stage, chunk)"},
-    {"waybill_turn", "table_hash", TYPE_TEXT, 32, NEEDED},
-    {"waybill_turn", "started_us", TYPE_INTEGER, 64, NEEDED},
-    {"waybill_turn", "writes", TYPE_INTEGER, 64, NEEDED ", PRIMARY KEY (table_hash)"},
-    {"waybill_cursor", "cursor_id", TYPE_TEXT, 32, NEEDED},
-    {"waybill_cursor", "target_table", TYPE_TEXT, 255, NEEDED},
-    {"waybill_cursor", "source_rows", TYPE_TEXT, 0, NEEDED},
-    {"waybill_cursor", "cursor_column", TYPE_TEXT, 255, NEEDED},
-    {"waybill_cursor", "bound", TYPE_TEXT, 255, " NULL"},
-    {"waybill_cursor", "batch_id", TYPE_TEXT, 36, NEEDED},
-    {"waybill_cursor", "state", TYPE_TEXT, 0, NEEDED},
-    {"waybill_cursor", "updated_at", TYPE_INSTANT, 0, NEEDED ", PRIMARY KEY (cursor_id)"},
-    {"waybill_ledger", "batch_id", TYPE_TEXT, 36, NEEDED},
-    {"waybill_ledger", "format_version", TYPE_INTEGER, 32, NEEDED},
-    {"waybill_ledger", "state", TYPE_TEXT, 16, NEEDED},
-    {"waybill_ledger", "fence", TYPE_INTEGER, 64, NEEDED},
-    {"waybill_ledger", "holder", TYPE_TEXT, 16, NEEDED},
-    {"waybill_ledger", "writes", TYPE_INTEGER, 64, NEEDED},
-    {"waybill_ledger", "updated_at", TYPE_INSTANT, 0, NEEDED},
-    {"waybill_ledger", "job_id", TYPE_INTEGER, 64, " NULL"},
-    {"waybill_ledger", "target_table", TYPE_TEXT, 0, " NULL"},
-    {"waybill_ledger", "generation", TYPE_INTEGER, 64, " NULL"},
-    {"waybill_ledger", "row_count", TYPE_INTEGER, 64, " NULL"},
-    {"waybill_ledger", "digest", TYPE_TEXT, 16, " NULL"},
-    {"waybill_ledger", "cursor_bound", TYPE_TEXT, 0, " NULL"},
-    {"waybill_ledger", "result", TYPE_TEXT, 0, " NULL, PRIMARY KEY (batch_id)"},
-};
-
-static bool add_own_column(struct db *db, struct arena *arena, const struct own_column *column,
-                           struct buffer *sql, struct error *err)
-{
-    const char *name = column->kind == TYPE_INSTANT ? db->dialect->clock_type : NULL;
-    struct type type = column->kind == TYPE_INTEGER
-                           ? type_integer(column->size, false)
-                           : (struct type){column->kind, .size = column->size, .scale = 6};
-
-    if (!name && !sql_type(db, arena, type, &name, err))
-        return false;
-    buffer_printf(sql, "%s%s %s%s", separator(sql->size, ", "), column->name, name, column->constraint);
-    return true;
-}
-
-bool ledger_create(struct transfer *transfer, struct error *err)
-{
-    AUTO(buffer_free) struct buffer sql = {0};
-    struct db *db = transfer->target;
-    struct arena *arena = &transfer->arena;
-
-    for (const struct own_column *each = own_columns; each < own_columns + COUNT(own_columns); each++) {
-        if (!add_own_column(db, arena, each, &sql, err))
-            return false;
-        if (!strstr(each->constraint, "PRIMARY KEY"))
-            continue;
-        bool created =
-            tables_create(db, "CREATE TABLE", sql_folded(db, arena, each->table), buffer_text(&sql), err);
-
-        sql.size = 0;
-        /* Two sessions can both find that it does not exist. */
-        if (!created && err->code != ERROR_DUPLICATE) {
-            if (error_reason(err))
-                error_put_hint(err, "Give this login a default schema in which it may create tables.");
-            return error_wrap(err, "could not create Waybill's tables on the target");
-        }
-    }
-    return true;
-}
 
 struct ledger_row {
     const char *state; /* NULL if there is no row */
@@ -282,7 +181,8 @@ static bool reconcile(struct transfer *transfer, struct error *err)
     if (!evict_and_fence(transfer, &row, err) || !read_row(transfer, NULL, &row, err))
         return false;
     transfer->fence = row.fence;
-    /* A person has found that this claim left nothing behind. Our fence shuts out the attempt that made it.
+    /*
+     * A person has found that this claim left nothing behind. Our fence shuts out the attempt that made it.
      */
     if (row.state && strcmp(row.state, "claimed") == 0 && fence_before <= transfer->job->undone_through) {
         if (!write_while_ours(transfer, UPDATE_ROW ", state = 'fenced'" WHILE_OURS "'claimed'", err))
@@ -339,41 +239,6 @@ bool ledger_claim_first(struct transfer *transfer, struct error *err)
                                         : ledger_failed(err);
 }
 
-/*
- * The queue orders jobs by the names in their payloads, but one table can have many names. This row, which is
- * the table's own, makes batches that overwrite wait for each other, and stops one older than the last.
- */
-bool ledger_take_turn(struct transfer *transfer, struct error *err)
-{
-    static const char advance[] =
-        "UPDATE waybill_turn SET started_us = ?, writes = writes + 1 WHERE table_hash = ? AND started_us <= ?";
-    struct db *db = transfer->target;
-    XXH128_hash_t hash =
-        XXH3_128bits(transfer->part->plan.target_sql, strlen(transfer->part->plan.target_sql));
-    struct value table =
-        value_text(arena_printf(&transfer->arena, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64));
-    struct value started = value_integer(spool_header(transfer->spool)->started_us);
-    struct rows known;
-    int64_t affected;
-
-    if (!db_change(db, advance, PARAMS(started, table, started), &affected, err))
-        return ledger_failed(err);
-    if (affected)
-        return true;
-    if (!db_select(db, &transfer->arena, "SELECT 1 FROM waybill_turn WHERE table_hash = ?", PARAMS(table),
-                   &known, err))
-        return ledger_failed(err);
-    if (!known.count &&
-        db_execute(db, "INSERT INTO waybill_turn (table_hash, started_us, writes) VALUES (?, ?, 1)",
-                   PARAMS(table, started), err))
-        return true;
-    if (!known.count && err->code != ERROR_DUPLICATE)
-        return ledger_failed(err);
-    return error_set(err, ERROR_STALE,
-                     "a newer batch reached \"%s\" first, so this one will be extracted again",
-                     transfer->part->plan.target.name.table);
-}
-
 bool ledger_locate(struct transfer *transfer, struct error *err)
 {
     struct db *db = transfer->target;
@@ -408,7 +273,8 @@ bool ledger_holds_claim(struct transfer *transfer, bool *held, struct error *err
         *held = rows.count;
         return true;
     }
-    /* Locking other tables, or taking another role and committing, puts the ledger out of reach for a while.
+    /*
+     * Locking other tables, or taking another role and committing, puts the ledger out of reach for a while.
      */
     *held = true;
     return err->code == ERROR_STATEMENT || err->code == ERROR_FORBIDDEN || ledger_failed(err);

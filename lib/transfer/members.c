@@ -20,7 +20,6 @@ struct expansion {
 
 bool table_is_ours(const char *name)
 {
-
     static const char *const names[] = {"waybill_ledger", "waybill_chunk", "waybill_turn", "waybill_cursor",
                                         PROOF_TABLE};
     bool ours = strncasecmp(name, "waybill_stage_", strlen("waybill_stage_")) == 0;

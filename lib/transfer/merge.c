@@ -1,4 +1,6 @@
-/* From the stage into the target table. UPDATE then INSERT matches by the key alone, whatever else is unique.
+/*
+ * From the stage into the target table. UPDATE then INSERT matches by the key alone, whatever else is
+ * unique.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,7 +29,8 @@ bool merge_indexes_stage(const struct transfer *transfer)
            (payload_deletes(&transfer->part->payload) || transfer->part->payload.key.count);
 }
 
-/* Some of a key is set too: text may have matched in another case, and a timestamp may otherwise set itself.
+/*
+ * Some of a key is set too: text may have matched in another case, and a timestamp may otherwise set itself.
  */
 static struct column_list updated_columns(const struct plan *plan, struct arena *arena)
 {

@@ -32,7 +32,6 @@ struct lookback {
 };
 
 struct payload {
-
     struct {
         const char *connection;
         struct table_name table;

@@ -31,7 +31,6 @@ static const char *shape_words(unsigned shapes)
 
 bool check_shape(const json_t *json, unsigned shapes, const char *path, const char *name, struct error *err)
 {
-
     if (!(shape_of(json) & shapes)) {
         error_put(err, ERROR_PAYLOAD, "\"%s%.100s\" must be %s, but is %s", path, name, shape_words(shapes),
                   shape_words(shape_of(json)));

@@ -178,7 +178,8 @@ static bool choose_key(struct plan *plan, struct arena *arena, struct error *err
     return true;
 }
 
-/* Whether an opaque column could bend this source's values, in a way that only writing them out again shows.
+/*
+ * Whether an opaque column could bend this source's values, in a way that only writing them out again shows.
  */
 static bool is_recast(const struct plan *plan, const struct route *route)
 {

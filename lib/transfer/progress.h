@@ -1,4 +1,5 @@
-/* How far an attempt has come. If its worker dies, the last one announced is all that the supervisor knows.
+/*
+ * How far an attempt has come. If its worker dies, the last one announced is all that the supervisor knows.
  */
 #pragma once
 

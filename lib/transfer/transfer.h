@@ -180,7 +180,8 @@ struct sieve {
     void *context;
 };
 
-/* Halves the range under savepoints until all that can pass has, and each row that cannot has been refused.
+/*
+ * Halves the range under savepoints until all that can pass has, and each row that cannot has been refused.
  */
 bool sift(struct db *db, const struct sieve *sieve, int64_t first, int64_t last, struct error *err);
 
@@ -244,7 +245,10 @@ void execute_aftermath(struct transfer *transfer, struct error *err);
 /* Whether more jobs like this finished one had better be run in bundles. */
 bool bundle_suits(const struct transfer *transfer);
 
-/* ledger.c: the claim, and step 4. */
+/* turn.c: fails with ERROR_STALE if a newer batch has written the part's table. */
+bool turn_take(struct transfer *transfer, struct error *err);
+
+/* ledger.c and ledger_tables.c: the claim, and step 4. */
 bool ledger_create(struct transfer *transfer, struct error *err);
 /* Writes the fence, then reads the row. On success either `committed` is set or we hold the fence. */
 bool ledger_settle(struct transfer *transfer, struct error *err);
@@ -255,12 +259,12 @@ bool ledger_claim(struct transfer *transfer, struct error *err);
 bool ledger_claim_first(struct transfer *transfer, struct error *err);
 /* For a job whose statements cannot commit by themselves: the claim and the mark in one. */
 struct statement ledger_claim_and_mark(const struct job *job, const char *holder, struct arena *arena);
-/* Fails if the batch's row may have been pruned since the attempt began, so that its absence proves nothing.
+/*
+ * Fails if the batch's row may have been pruned since the attempt began, so that its absence proves nothing.
  */
 bool ledger_check_age(const struct transfer *transfer, struct error *err);
 /* A durable commit, which vouches for all that the session committed before. The batch must be among that. */
 bool ledger_flush(struct transfer *transfer, const char *batch_id, struct error *err);
-bool ledger_take_turn(struct transfer *transfer, struct error *err);
 /* Before a user's statements, which may change the default schema. */
 bool ledger_locate(struct transfer *transfer, struct error *err);
 /* After one of them: whether the claim stands, in the transaction or committed. */

@@ -174,7 +174,7 @@ BEGIN
         RETURN false;
     END IF;
     IF (rejects -> 'final')::boolean THEN
-        DELETE FROM waybill.reject 
+        DELETE FROM waybill.reject
         WHERE job_id = of_job AND table_name = of_table AND (at_apply OR stage <> rejects ->> 'stage');
     END IF;
     INSERT INTO waybill.reject

@@ -114,7 +114,6 @@ BEGIN
     PERFORM waybill.run_schedules();
 
     RETURN jsonb_build_object(
-        
         'schema', (SELECT max(version) FROM waybill.migration),
         'reaped', CASE WHEN (request -> 'may_reap')::boolean THEN waybill.reap(me.name) END,
         'stop', (SELECT jsonb_agg(jsonb_build_object('claimed_us', report -> 'claimed_us', 'job', report -> 'job',

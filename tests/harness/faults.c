@@ -1,4 +1,6 @@
-/* Preloaded into a daemon, this fails, freezes or kills the worker that makes a chosen call. See injector.py.
+/*
+ * Preloaded into a daemon, this fails, freezes or kills the worker that makes a chosen call. See
+ * injector.py.
  */
 #include <dlfcn.h>
 #include <errno.h>

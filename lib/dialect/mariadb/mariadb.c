@@ -303,7 +303,9 @@ const struct dialect mariadb_dialect = {
         " AND replace(grantee, char(39), '') = current_user()",
     .references_off = "SET SESSION foreign_key_checks = 0",
     .references_on = "SET SESSION foreign_key_checks = 1",
-    /* Inside a trigger or view that has a definer, a session is hidden from its own user. It is then at work.
+    /*
+     * Inside a trigger or view that has a definer, a session is hidden from its own user. It is then at
+     * work.
      */
     .session_busy =
         "SELECT 1 FROM (SELECT is_used_lock(?) AS holder) tag WHERE holder IS NOT NULL AND NOT EXISTS ("

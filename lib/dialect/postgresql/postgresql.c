@@ -122,7 +122,8 @@ static bool keep_tag(struct db *db, struct error *err)
 
 static bool run_step(struct db *db, struct statement *statement, struct error *err)
 {
-    /* psqlODBC never frees what it has prepared for a command that takes no parameters, and reuses the name.
+    /*
+     * psqlODBC never frees what it has prepared for a command that takes no parameters, and reuses the name.
      */
     statement->verbatim = pq_connection(db) || statement->params.count;
     return postgresql_check_single(db, statement->sql, err) &&

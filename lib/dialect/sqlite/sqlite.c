@@ -206,7 +206,8 @@ static bool read_rows(struct db *db, const struct selection *selection, struct r
     return complete;
 }
 
-/* The driver would run only the first statement of some texts. A trigger's own semicolons end with its END.
+/*
+ * The driver would run only the first statement of some texts. A trigger's own semicolons end with its END.
  */
 static bool is_single(const char *sql)
 {

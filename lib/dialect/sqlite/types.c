@@ -1,4 +1,6 @@
-/* SQLite's catalogue and types. A declared type gives a column only an affinity, so every type here is loose.
+/*
+ * SQLite's catalogue and types. A declared type gives a column only an affinity, so every type here is
+ * loose.
  */
 #include <inttypes.h>
 #include <stdlib.h>

@@ -355,7 +355,8 @@ const struct dialect sqlserver_dialect = {
         "SELECT 'GRANT VIEW DEFINITION on the database to this login.'"
         " WHERE OBJECTPROPERTY(OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)), 'TableHasForeignRef') = 1"
         " AND HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION') = 0",
-    /* A login that may not see other sessions sees only its own, and must take the tagged one to be at work.
+    /*
+     * A login that may not see other sessions sees only its own, and must take the tagged one to be at work.
      */
     .session_busy =
         "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE session_id <> @@SPID)"

@@ -301,7 +301,9 @@ static const char *string_type(const struct column *source, const struct table_b
     struct type type = source->type;
     bool binary = type.kind == TYPE_BINARY;
     int64_t unit = binary ? 2 : 1;
-    /* Other engines count a character beyond U+FFFF as one. Our own columns, which have no budget, hold none.
+    /*
+     * Other engines count a character beyond U+FFFF as one. Our own columns, which have no budget, hold
+     * none.
      */
     int64_t size =
         type.size *
