@@ -54,7 +54,7 @@ $(BUILD)/sql.o: $(BUILD)/sql.c
 	$(COMPILE) -c -o $@ $<
 
 $(BUILD)/.libraries:
-	@pkg-config --exists $(LIBRARIES) || { echo 'Some libraries are missing. Run "make deps".' >&2; exit 1; }
+	@pkg-config --exists $(LIBRARIES) 'libpq >= 14' 'jansson >= 2.13' || { echo 'Some libraries are missing or too old. Run "make deps".' >&2; exit 1; }
 	@mkdir -p $(@D) && touch $@
 
 deps:
@@ -97,7 +97,8 @@ COVERED = $(abspath build/coverage)
 coverage:
 	@contrib/deps.sh build coverage
 	rm -f $(COVERED)/*.profraw
-	LLVM_PROFILE_FILE=$(COVERED)/%m%c.profraw $(MAKE) -s test BUILD=build/coverage CC=clang WARNINGS=-w \
+	LLVM_PROFILE_FILE=$(COVERED)/%m%c.profraw PYTEST_ADDOPTS="$$PYTEST_ADDOPTS -k 'not test_install and not test_package'" \
+	    $(MAKE) -s test BUILD=build/coverage CC=clang WARNINGS=-w \
 	    CFLAGS='-O1 -fprofile-instr-generate -fcoverage-mapping -mllvm -runtime-counter-relocation'
 	llvm-profdata merge -o $(COVERED)/profile $(COVERED)/*.profraw
 	llvm-cov show $(COVERED)/waybill -instr-profile=$(COVERED)/profile -show-branches=count >$(COVERED)/lines.txt

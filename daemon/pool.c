@@ -54,7 +54,7 @@ static void deliver_report(struct worker *worker, json_t *report)
     identify(worker, report);
     json_object_set_new(report, "elapsed_ms", json_integer(clock_ms() - worker->started_ms));
 
-    json_auto_t *claim = worker->claim;
+    json_t *claim = worker->claim;
     const struct job job = worker->job;
     json_decref(worker->progress);
     worker->claim = worker->progress = NULL;
@@ -62,6 +62,7 @@ static void deliver_report(struct worker *worker, json_t *report)
     if (worker->outdated)
         pool_refill(worker->pool);
     worker->pool->on_report(worker->pool->owner, &job, report);
+    json_decref(claim);
 }
 
 static json_t *cause_of_death(const struct worker *worker, const json_t *last)

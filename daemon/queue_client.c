@@ -38,13 +38,14 @@ struct queue_client {
     json_t *reply;
 };
 
-/* Long enough for a busy server, and short enough to save the lease. */
+/* Long enough for a busy server, and short enough to save the lease and to feed systemd's watchdog. */
 static int64_t call_limit_ms(const struct queue_client *client)
 {
     const struct config *config = client->config;
 
-    return client->handlers.patient ? config->net_timeout_ms
-                                    : MAX(MIN(config->net_timeout_ms, config->lease_ms / 2), 3000);
+    return client->handlers.patient
+               ? config->net_timeout_ms
+               : MAX(MIN(MIN(config->net_timeout_ms, config->lease_ms / 2), 20000), 3000);
 }
 
 static bool open_session(struct queue_client *client, struct error *err)

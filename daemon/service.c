@@ -32,11 +32,13 @@ void service_report_waiting(const struct supervisor *supervisor)
 {
     AUTO(arena_free) struct arena arena = {0};
 
+    bool out_of_reach = !supervisor->maintaining || clock_ms() - supervisor->lost_ms > FIRST_CONNECTION_MS;
+
     if (supervisor->registered ||
         (!*supervisor->last_loss && clock_ms() - supervisor->started_ms < FIRST_CONNECTION_MS))
         return;
     sd_notifyf(0, "%s%sSTATUS=waiting for PostgreSQL, which holds the queue: %s",
-               supervisor->stage == RUNNING ? "READY=1\n" : "", supervisor->maintaining ? "" : "WATCHDOG=1\n",
+               supervisor->stage == RUNNING ? "READY=1\n" : "", out_of_reach ? "WATCHDOG=1\n" : "",
                make_printable(
                    arena_text(&arena, *supervisor->last_loss ? supervisor->last_loss : "connecting"), false));
 }

@@ -125,6 +125,8 @@ static void on_loss(void *context, const struct error *err, bool fatal)
 {
     struct supervisor *supervisor = context;
 
+    if (supervisor->registered)
+        supervisor->lost_ms = clock_ms();
     supervisor->maintaining &= supervisor->registered;
     supervisor->registered = false;
     supervisor->reports_alone = json_array_size(supervisor->sending);

@@ -10,6 +10,7 @@
 struct supervisor {
     struct config *config; /* a reload changes it in place */
     int64_t started_ms;
+    int64_t lost_ms; /* when the queue last went away */
     struct counters counters;
     struct metrics *metrics;
     bool reload_refused;

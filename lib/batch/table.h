@@ -103,6 +103,7 @@ struct table {
     int64_t estimated_rows;  /* 0 if the catalogue does not say */
     const char *check_now;   /* SQL that checks its deferred constraints, if it has any */
     const char *on_conflict; /* to follow INSERT or UPDATE, so that any conflict fails; or NULL */
+    bool needs_insert;       /* a bulk load would pass over its rules */
     const char *unfit;       /* why no batch can be applied to it; NULL if one can */
 };
 

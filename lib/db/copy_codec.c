@@ -118,7 +118,7 @@ void copy_encode_binary(struct copy_output *output, const struct column_list *co
         if (row[i].form == VALUE_NULL)
             add_big_endian(&output->pending, UINT32_MAX, 4);
         else
-            encode_field(output, columns->items[i]->type.wire, &row[i]);
+            encode_field(output, (enum wire)columns->items[i]->type.wire, &row[i]);
 }
 
 static void add_escaped(struct buffer *out, const void *bytes, size_t size)
@@ -276,8 +276,8 @@ bool copy_decode_binary(const char *bytes, size_t size, const struct column_list
             continue;
         }
         if ((uint64_t)length > size - at ||
-            !decode_field(bytes + at, (size_t)length, columns->items[i]->type.wire, &row->scratch[i],
-                          &row->values[i]))
+            !decode_field(bytes + at, (size_t)length, (enum wire)columns->items[i]->type.wire,
+                          &row->scratch[i], &row->values[i]))
             return false;
         at += (size_t)length;
     }

@@ -131,7 +131,8 @@ struct db {
     enum access access;
     char product[64]; /* the server's name for itself */
     bool in_transaction;
-    bool shaken; /* a statement has failed in it */
+    bool ran_triggers; /* or may have, since it was last tagged; they can change the session */
+    bool shaken;       /* a statement has failed in it */
 
     /* Set by whoever recognises the product. */
     const struct dialect *dialect;

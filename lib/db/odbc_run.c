@@ -22,7 +22,7 @@ static bool count_rows(struct run *run)
         if (!odbc_check(run, outcome))
             return false;
     }
-    return true;
+    return !run->manners->hides_errors || odbc_check(run, SQL_NO_DATA);
 }
 
 static bool read_result(struct run *run)

@@ -94,13 +94,20 @@ static void read_replies(struct pipeline *pipeline)
     }
 }
 
+/* With a Sync, since only then does the server count the session as idle, and end it if we vanish. */
 bool pipeline_await(struct pipeline *pipeline, struct error *err)
 {
-    if (!PQsendFlushRequest(pipeline->connection))
+    struct link *link = pipeline->db->link;
+    bool synced = !link->cut && PQpipelineSync(pipeline->connection);
+
+    if (synced)
+        read_replies(pipeline);
+
+    AUTO(pq_clear) PGresult *sync = synced && !link->cut ? PQgetResult(pipeline->connection) : NULL;
+    if (PQresultStatus(sync) != PGRES_PIPELINE_SYNC) {
         fail(pipeline, NULL, NULL);
-    read_replies(pipeline);
-    if (pipeline->db->link->cut)
-        fail(pipeline, NULL, NULL);
+        link_cut(link);
+    }
     if (pipeline->failure.code)
         *err = pipeline->failure;
     return !pipeline->failure.code;
@@ -109,21 +116,12 @@ bool pipeline_await(struct pipeline *pipeline, struct error *err)
 bool pipeline_end(struct pipeline *pipeline, const struct statement **failed, struct error *err)
 {
     struct db *db = pipeline->db;
-    bool synced = PQpipelineSync(pipeline->connection);
+    bool succeeded = pipeline_await(pipeline, err);
 
-    if (synced)
-        read_replies(pipeline);
-
-    AUTO(pq_clear) PGresult *sync = synced && !db->link->cut ? PQgetResult(pipeline->connection) : NULL;
-    if (PQresultStatus(sync) != PGRES_PIPELINE_SYNC || !PQexitPipelineMode(pipeline->connection)) {
-        fail(pipeline, NULL, NULL);
+    if (!PQexitPipelineMode(pipeline->connection))
         link_cut(db->link);
-    }
     link_leave(db->link);
 
-    bool succeeded = !pipeline->failure.code;
-    if (!succeeded)
-        *err = pipeline->failure;
     *failed = db->link->cut ? NULL : pipeline->failed;
     buffer_free(&pipeline->sent);
     arena_free(&pipeline->arena);

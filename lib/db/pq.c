@@ -248,7 +248,7 @@ static bool pq_run(struct db *db, struct statement *statement, struct error *err
 {
     struct error ignored;
 
-    if (!db->pooled)
+    if (!db->pooled && !db->prelude.size)
         return run_unpooled((struct pq *)db, statement, err);
     if (!db->prelude.size || statement->counted || statement->script ||
         PQtransactionStatus(pq_connection(db)) != PQTRANS_IDLE)

@@ -11,7 +11,7 @@ size_t wide_from_utf8(uint16_t *units, const char *text, size_t size)
 
         point &= following ? 0x3FU >> following : 0xFF;
         for (; following && at < size; following--)
-            point = point << 6 | (text[at++] & 0x3FU);
+            point = point << 6 | ((unsigned char)text[at++] & 0x3FU);
         if (point > 0xFFFF && at > start) {
             units[count++] = (uint16_t)(0xD800 + ((point - 0x10000) >> 10));
             point = 0xDC00 + (point & 0x3FF);

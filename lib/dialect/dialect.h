@@ -198,7 +198,8 @@ struct dialect {
     const char *clock_lag;   /* SQL for the seconds by which the server's own time zone is behind UTC */
     const char *to_see_open; /* what a user can do if they are not visible */
 
-    /* Marks the session so that other sessions can find it. */
+    /* Marks the session so that other sessions can find it, and mends any setting that a trigger may have
+     * changed. */
     bool (*tag_session)(struct db *db, const char *tag, struct error *err);
     /* Ends any other session that bears the tag. */
     bool (*end_tagged)(struct db *db, const char *tag, struct error *err);

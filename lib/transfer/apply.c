@@ -11,6 +11,7 @@ bool apply_open(struct transfer *transfer, struct error *err)
 
     transfer_enter(transfer, "apply");
     transfer->part->tally = (struct tally){0};
+    transfer->target->ran_triggers = true;
     return plan_hold_target(transfer->target, &transfer->part->plan, err) &&
            ((payload->mode == MODE_APPEND && !payload->cursor) || turn_take(transfer, err)) &&
            delete_prepare(transfer, err);

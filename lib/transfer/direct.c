@@ -18,8 +18,8 @@ static bool needs_stage(const struct part *part)
     for (size_t i = 0; i < part->plan.columns.count; i++)
         if (part->plan.columns.items[i]->server_rounds)
             return true;
-    return part->payload.apply.count || part->plan.keyed || part->payload.max_rejects ||
-           part->payload.always_stage;
+    return part->plan.target.needs_insert || part->payload.apply.count || part->plan.keyed ||
+           part->payload.max_rejects || part->payload.always_stage;
 }
 
 bool direct_possible(const struct transfer *transfer)

@@ -62,6 +62,7 @@ static bool set_tag(struct endpoint *endpoint, const char *tag, struct error *er
         db_close(&endpoint->db);
         return false;
     }
+    endpoint->db->ran_triggers = false;
     endpoint->db->distant = clock_ms() - endpoint->used_ms >= DISTANT_MS;
     remember_tag(endpoint, dialect->embedded ? "" : tag);
     return true;

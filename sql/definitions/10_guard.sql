@@ -1,7 +1,7 @@
 -- The states of a job, enforced for Waybill and for people alike.
 
 CREATE OR REPLACE FUNCTION waybill.connection_name(given text) RETURNS text
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
 RETURN CASE WHEN octet_length(given) < 64 THEN lower(given COLLATE "C") END;
 
 -- Whether the current role owns the schema, or is a member of that role.

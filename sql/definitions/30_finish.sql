@@ -1,13 +1,12 @@
 -- The end of an attempt, whether its worker reports it or the reaper does.
 
--- These two set no search_path, so that they can be inlined. Their names are bound when they are created.
 CREATE OR REPLACE FUNCTION waybill.micros(moment timestamptz) RETURNS bigint
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
 RETURN (date_part('epoch', moment - timestamptz 'epoch') * 1000000)::bigint;
 
 -- The time of the claim tells apart two attempts that a queue which forgot its last commits numbered alike.
 CREATE OR REPLACE FUNCTION waybill.is_owned(j waybill.job, daemon text, report jsonb) RETURNS boolean
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
 RETURN (j.status = 'working' AND j.worker_id = daemon AND j.attempt = (report -> 'attempt')::integer
         AND j.batch_id = (report ->> 'batch_id')::uuid
         AND waybill.micros(j.claimed_at) = (report -> 'claimed_us')::bigint) IS TRUE;

@@ -42,9 +42,9 @@ BEGIN
     RETURN waybill.describe_attempt(j, settings);
 END $$;
 
--- A job in a bundle may be rolled back and run again, which `max_tries = 1` forbids. Made to be inlined.
+-- A job in a bundle may be rolled back and run again, which `max_tries = 1` forbids.
 CREATE OR REPLACE FUNCTION waybill.may_bundle(j waybill.job) RETURNS boolean
-LANGUAGE sql STABLE
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 RETURN j.kind = 'sql' AND j.status = 'ready' AND j.try_count = 0 AND j.max_tries > 1 AND NOT j.is_long
     AND j.doubt_from IS NULL AND j.give_up IS NULL AND j.after IS NULL AND j.serial_key IS NULL
     AND (j.timeout < interval '10 s') IS NOT TRUE

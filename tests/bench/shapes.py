@@ -122,7 +122,8 @@ def chains(rig):
             assert dst.run("SELECT n FROM note ORDER BY at") == [(n + 1,) for n in range(count)]
 
         for name, way in ways.items():
-            report(f"{count:,} jobs in {name}", race({"Waybill": lambda: run(*way)}, lambda: dst.run("TRUNCATE note"), check))
+            seconds = race({"Waybill": lambda: run(*way)}, lambda: dst.run("TRUNCATE note"), check)
+            report(f"{count:,} jobs in {name}", seconds)
 
 
 def daemons(rig):

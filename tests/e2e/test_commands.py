@@ -6,6 +6,7 @@ import pty
 import re
 import subprocess
 
+from harness.servers import MariaDB
 from harness.util import BUILD, until
 from harness.waybill import mark, payload, script
 
@@ -107,3 +108,25 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(waybill, pair, tmp_
             assert "\033" not in lines() and "#" not in lines()
         dst.run("SELECT pg_advisory_unlock(1)")
         until(lambda: "job 1: done" in bar())
+
+
+def test_commands_commit_durably_whatever_the_servers_defaults(waybill):
+    waybill.migrate()
+    waybill.queue.run(
+        "ALTER TABLE waybill.job ALTER last_error"
+        " SET DEFAULT current_setting('synchronous_commit') || ' ' || current_setting('transaction_isolation')"
+    )
+    waybill.command("submit", "-", input='{"connection": "dst", "sql": "SELECT 1"}')
+    assert waybill.job(1).last_error == "on read committed"
+
+
+def test_check_sees_a_binary_log_that_is_not_flushed(waybill, database, cleanup):
+    class Logging(MariaDB):
+        def command(self):
+            return [*super().command(), "--log-bin=log", "--server-id=1", "--sync-binlog=0"]
+
+    server = cleanup.enter_context(Logging())
+    waybill.connect("dst", database("mariadb", server))
+    assert "sync_binlog = 1" in waybill.command("check", "dst").stdout
+    server.admin("SET GLOBAL sync_binlog = 1")
+    assert waybill.command("check", "dst").returncode == 0

@@ -6,6 +6,7 @@ import pytest
 from harness.databases import ENGINES, OWN_ENGINES, SERVER_ENGINES
 from harness.relay import CUT, LOSE_REPLY, ORPHAN, final_commit
 from harness.util import until
+from harness.waybill import payload, script
 
 
 @pytest.fixture
@@ -277,3 +278,40 @@ def test_a_step_that_renames_its_session_can_still_be_stopped(waybill, bank):
     waybill.transfer(sql("SET application_name = 'mine'", "SELECT pg_sleep(3)", PAY), kind="sql")
 
     assert dst.gold() == 101
+
+
+def test_a_procedure_that_commits_may_outlast_net_timeout(waybill, database):
+    dst = waybill.connect("dst", database("postgresql"))
+    dst.run(
+        """CREATE TABLE note (n integer); CREATE PROCEDURE p() LANGUAGE plpgsql AS $$ BEGIN
+           INSERT INTO note VALUES (1); COMMIT; PERFORM pg_sleep(3); INSERT INTO note VALUES (2); END $$"""
+    )
+    waybill.start(net_timeout="2s")
+    waybill.transfer(script("CALL p()"), kind="sql")
+    assert dst.run("SELECT n FROM note ORDER BY n") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("engine", ["postgresql", "psqlodbc", "mariadb"])
+def test_what_a_trigger_sets_reaches_no_later_job(waybill, pair, engine):
+    _, dst = pair("postgresql", engine)
+    dst.run("CREATE TABLE t (n integer); CREATE TABLE seen (zone text)")
+    if engine == "mariadb":
+        dst.run("CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW SET time_zone = '+09:00', @tenant = 7")
+        dst.run("CREATE TABLE moment (at timestamp NULL)")
+        look, clean = "concat(@@time_zone, coalesce(@tenant, ''))", "+00:00"
+    else:
+        dst.run(
+            """CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+               SET TimeZone = 'Asia/Seoul'; SET app.tenant = 7; RETURN NEW; END $$;
+               CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f();
+               CREATE TABLE moment (at timestamptz)"""
+        )
+        look, clean = "concat(current_setting('TimeZone'), current_setting('app.tenant', true))", "UTC"
+    waybill.start(workers=1)
+
+    waybill.transfer(payload("SELECT 1 AS n", "t"))
+    waybill.transfer(payload("SELECT timestamp '2020-01-01 12:00' AS at", "moment"))
+    waybill.transfer(payload("SELECT 2 AS n", "t"))
+    waybill.transfer(script(f"INSERT INTO seen VALUES ({look})"), kind="sql")
+
+    assert (dst.value("SELECT at FROM moment").hour, dst.value("SELECT zone FROM seen")) == (12, clean)

@@ -140,3 +140,14 @@ def test_psqlodbc_ansi_driver(waybill, database):
     waybill.transfer(payload("t"))
 
     assert dst.run("""SELECT "이름", encode(raw, 'hex') FROM t""") == [("ñ🙂\r\n", "00ff")]
+
+
+@pytest.mark.parametrize("route", ["auto", "staged"])
+def test_a_tables_rules_run(waybill, pair, route):
+    _, dst = pair("postgresql", "postgresql")
+    dst.run(
+        "CREATE TABLE t (n integer); CREATE TABLE history (n integer);"
+        "CREATE RULE r AS ON INSERT TO t DO ALSO INSERT INTO history VALUES (NEW.n)"
+    )
+    waybill.transfer(payload("SELECT 1 AS n", "t", route=route))
+    assert dst.run("SELECT * FROM t, history") == [(1, 1)]

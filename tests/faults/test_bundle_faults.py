@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from harness.bundles import audit, create_notes, enqueue, notes
-from harness.relay import CUT, DELAY, LOSE_REPLY, ORPHAN
+from harness.bundles import audit, bundled, create_notes, enqueue, note, notes
+from harness.relay import CUT, DELAY, LOSE_REPLY, ORPHAN, STALL
 from harness.servers import Postgres
 from harness.util import send_signal, until
 
@@ -88,3 +88,35 @@ def test_what_is_reported_done_survives_a_crash(waybill, database, cleanup):
         server.start()
         dst.reconnect()
         all_done(waybill, dst, (wave + 1) * 600)
+
+
+def test_commits_are_not_lazy_where_another_server_could_keep_them(waybill, database):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    look = "INSERT INTO note VALUES ($1, current_setting('synchronous_commit'))"
+    waybill.start()
+    enqueue(waybill, [note(number, look) for number in range(1, JOBS + 1)])
+    all_done(waybill, dst, JOBS)
+    assert dst.count("note WHERE seen = 'off'")
+
+    dst.server.admin("CREATE EXTENSION postgres_fdw; UPDATE note SET seen = NULL", database=dst.name)
+    enqueue(waybill, [note(number, look) for number in range(JOBS + 1, 2 * JOBS + 1)])
+    all_done(waybill, dst, 2 * JOBS)
+    assert max(bundled(waybill)) > JOBS and dst.count("note WHERE seen = 'on'") == JOBS
+
+
+def test_the_server_ends_a_bundle_whose_client_went_silent(waybill, database, relay):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    link = relay(dst)
+    waybill.start(workers=1)
+    hasten = "SELECT set_config('idle_in_transaction_session_timeout', '300', true)"
+    waiting = {"connection": "dst", "steps": [hasten, {"sql": "SELECT pg_advisory_xact_lock(7)", "expect_rows": 1}]}
+    requests = []
+
+    def after_the_lock(_, data):
+        requests.append(data)
+        return any(b"advisory_xact_lock(7)" in request for request in requests[:-1])
+
+    trap = link.when(after_the_lock, STALL, then=lambda: setattr(link, "down", True))
+    enqueue(waybill, [*notes(1, JOBS), waiting, *notes(JOBS + 1, 2 * JOBS)])
+    trap.wait()
+    until(lambda: dst.value("SELECT pg_try_advisory_xact_lock(7)"), timeout=10)

@@ -36,11 +36,14 @@ struct order {
 
 static struct order *order;
 
-__attribute__((constructor)) static void map_order(void)
+static bool in_worker;
+
+__attribute__((constructor)) static void map_order(int argc, char **argv)
 {
     const char *path = getenv("WAYBILL_TEST_FAULT");
     int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
 
+    in_worker = argc == 2 && strcmp(argv[1], "worker") == 0;
     if (file < 0)
         return;
     order = mmap(NULL, sizeof(*order), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -122,10 +125,18 @@ SQLRETURN SQLExecDirectW(SQLHSTMT statement, SQLWCHAR *text, SQLINTEGER size)
     return REAL(SQLExecDirectW)(statement, text, size);
 }
 
-PGresult *PQexecParams(PGconn *connection, const char *text, int count, const Oid *types,
-                       const char *const *values, const int *sizes, const int *formats, int format)
+PGresult *PQexec(PGconn *connection, const char *text)
 {
-    strike(text);
-    return REAL(PQexecParams)(connection, text, count, types, values, sizes, formats, format);
+    if (in_worker)
+        strike(text);
+    return REAL(PQexec)(connection, text);
+}
+
+int PQsendQueryParams(PGconn *connection, const char *text, int count, const Oid *types,
+                      const char *const *values, const int *sizes, const int *formats, int format)
+{
+    if (in_worker)
+        strike(text);
+    return REAL(PQsendQueryParams)(connection, text, count, types, values, sizes, formats, format);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -83,6 +83,9 @@ class Server:
         self.process.wait()
         until(lambda: not any(Path(f"/proc/{pid}/fd/1").exists() for pid in family), "the server's processes to end")
 
+    def discard(self):
+        self.crash() if self.stop_signal == signal.SIGTERM else self.stop()
+
     def __enter__(self):
         try:
             self.install()
@@ -93,7 +96,7 @@ class Server:
 
     def __exit__(self, *exception):
         if self.process and self.process.poll() is None:
-            self.crash() if self.stop_signal == signal.SIGTERM else self.stop()
+            self.discard()
         shutil.rmtree(self.directory)
 
 
@@ -104,6 +107,11 @@ class Postgres(Server):
     def __init__(self, standby_of=None):
         super().__init__()
         self.standby_of = standby_of
+
+    def discard(self):
+        """With no checkpoint."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait(120)
 
     @staticmethod
     def tool(name):

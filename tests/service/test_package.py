@@ -87,7 +87,7 @@ def configure(admin):
     )
     admin.run("umask 077; cat >/etc/waybill/credentials/shop", PASSWORD + "\n")
     admin.run("cat >>/etc/waybill/waybill.conf; install -d -o waybill /srv/data", CONFIG)
-    drop_in = re.search(r"```ini\n(\[Service\]\n.*?)```", (ROOT / "docs/service.md").read_text(), re.S)[1]
+    drop_in = re.search(r"```ini\n(\[Service\]\n.*?)```", (ROOT / "docs/operating.md").read_text(), re.S)[1]
     admin.box.write("/etc/systemd/system/waybill.service.d/files.conf", drop_in)
     admin.box.write("/etc/systemd/system/waybill.service.d/quick.conf", "[Service]\nWatchdogSec=4\nRestartSec=0\n")
     admin.run("systemctl daemon-reload; systemctl restart waybill")

@@ -90,7 +90,7 @@ static const char reading_mode[] = "concat_ws(',', 'NO_ENGINE_SUBSTITUTION'" USE
 
 /* Lock waits are left to the watchdog and to the job's timeout. What only MariaDB knows is in its own
  * comment. */
-static bool start_session(struct db *db, struct error *err)
+static bool pin_settings(struct db *db, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     const char *settings = arena_printf(
@@ -102,13 +102,19 @@ static bool start_session(struct db *db, struct error *err)
         " " PATIENT_LOCK_WAITS ", max_sort_length = 16384"
         " /*M! , idle_transaction_timeout = %" PRId64 " */",
         db->access == ACCESS_READ ? reading_mode : writing_mode, idle_limit_seconds(db->timeout_ms));
+    return db_execute(db, settings, NO_PARAMS, err);
+}
+
+static bool start_session(struct db *db, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
     struct rows version;
     /* Writing at READ COMMITTED takes no gap locks, which would make batches deadlock in the ledger. */
     const char *isolation = db->access == ACCESS_READ
                                 ? "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
                                 : "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
-    if (!db_execute(db, settings, NO_PARAMS, err) || !db_execute(db, isolation, NO_PARAMS, err) ||
+    if (!pin_settings(db, err) || !db_execute(db, isolation, NO_PARAMS, err) ||
         !db_select(db, &arena, "SELECT version() LIKE '%MariaDB%', @@max_allowed_packet", NO_PARAMS, &version,
                    err))
         return false;
@@ -158,7 +164,11 @@ static bool rollback_failed(struct db *db)
 /* A named lock is the one mark that another session can look up without a privilege. */
 static bool tag_session(struct db *db, const char *tag, struct error *err)
 {
-    return db_execute(db, "SELECT release_all_locks(), get_lock(?, 0)", PARAMS(value_text(tag)), err);
+    if (db->ran_triggers && !pin_settings(db, err))
+        return false;
+    return db_execute(db, "SELECT release_all_locks(), get_lock(?, 0)", PARAMS(value_text(tag)), err) ||
+           (strcasestr(err->message, "release_all_locks") &&
+            error_hint(err, "Waybill needs MariaDB 10.5.2 or later."));
 }
 
 static bool end_tagged(struct db *db, const char *tag, struct error *err)
@@ -174,16 +184,21 @@ static bool end_tagged(struct db *db, const char *tag, struct error *err)
                       NO_PARAMS, err);
 }
 
+/* With a binary log, the setting 1 leaves the flush of the commit to that log. */
 static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
 {
     struct rows rows;
 
-    if (!db_select(db, arena, "SELECT @@innodb_flush_log_at_trx_commit IN (1, 3)", NO_PARAMS, &rows, err))
+    if (!db_select(db, arena,
+                   "SELECT @@innodb_flush_log_at_trx_commit = 3 OR @@innodb_flush_log_at_trx_commit = 1"
+                   " AND (NOT @@log_bin OR @@sync_binlog = 1)",
+                   NO_PARAMS, &rows, err))
         return false;
     finding->ok = rows_integer(&rows, 0, 0);
-    finding->text = finding->ok
-                        ? "commits are durable"
-                        : "a crash can lose committed batches; set innodb_flush_log_at_trx_commit = 1";
+    finding->text =
+        finding->ok
+            ? "commits are durable"
+            : "a crash can lose committed batches; set innodb_flush_log_at_trx_commit = 1, and with a binary log sync_binlog = 1";
     return true;
 }
 

@@ -73,17 +73,35 @@ static const char *settings_sql(const struct db *db, struct arena *arena)
         db->pooled ? "true" : "false", interval, interval, idle_limit_seconds(db->timeout_ms) * 1000);
 }
 
+static void add_tag(const struct db *db, struct buffer *sql)
+{
+    buffer_printf(sql, "; SET %sapplication_name = ", db->pooled ? "LOCAL " : "");
+    buffer_add_quoted(sql, '\'', db->tag, '\'');
+}
+
+/* Runs `first`, then makes our settings and the tag. */
+static bool set_up(struct db *db, const char *first, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    AUTO(buffer_free) struct buffer sql = {0};
+
+    buffer_printf(&sql, "%s%s", first, settings_sql(db, &arena));
+    if (*db->tag)
+        add_tag(db, &sql);
+    return db_run(db, &(struct statement){.sql = buffer_text(&sql), .script = true}, err);
+}
+
 static bool start_session(struct db *db, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
 
+    if (pq_connection(db) && PQserverVersion(pq_connection(db)) < 130000) {
+        error_put(err, ERROR_CONFIG, "the server is older than PostgreSQL 13");
+        return error_hint(err,
+                          "Upgrade it; or to read from it, connect with \"odbc\" and \"dialect = generic\".");
+    }
     if (!db->pooled)
-        return db_run(
-            db,
-            &(struct statement){.sql = arena_printf(&arena, "%s%s", pq_connection(db) ? PQ_ANY_SERVER : "",
-                                                    settings_sql(db, &arena)),
-                                .script = true},
-            err);
+        return set_up(db, pq_connection(db) ? PQ_ANY_SERVER : "", err);
     db->prelude.size = 0;
     /* SQL that committed by itself may have left these, and they decide which ledger is found. */
     buffer_add_text(&db->prelude, "SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT; ");
@@ -91,21 +109,22 @@ static bool start_session(struct db *db, struct error *err)
     return true;
 }
 
-static void add_tag(const struct db *db, struct buffer *sql)
-{
-    buffer_printf(sql, "; SET %sapplication_name = ", db->pooled ? "LOCAL " : "");
-    buffer_add_quoted(sql, '\'', db->tag, '\'');
-}
+#define RESET_SETTINGS "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; "
+#define DISCARD_STATE \
+    "CLOSE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all(); "
 
 static bool tag_session(struct db *db, const char *tag, struct error *err)
 {
     text_copy(db->tag, sizeof(db->tag), tag);
-    if (!db->pooled)
-        return db_execute(db, "SELECT pg_catalog.set_config('application_name', ?, false)",
-                          PARAMS(value_text(tag)), err);
-    start_session(db, err);
-    add_tag(db, &db->prelude);
-    return true;
+    if (db->pooled) {
+        start_session(db, err);
+        add_tag(db, &db->prelude);
+        return true;
+    }
+    if (db->ran_triggers)
+        return set_up(db, RESET_SETTINGS DISCARD_STATE, err);
+    return db_execute(db, "SELECT pg_catalog.set_config('application_name', ?, false)",
+                      PARAMS(value_text(tag)), err);
 }
 
 /* The watchdog and later attempts know the session by its name, which a user's statement may have changed. */
@@ -138,18 +157,10 @@ static bool run_step(struct db *db, struct statement *statement, struct error *e
  */
 static bool regain_session(struct db *db, struct error *err)
 {
-    AUTO(arena_free) struct arena arena = {0};
-    AUTO(buffer_free) struct buffer sql = {0};
-
-    buffer_add_text(&sql,
-                    "SET CONSTRAINTS ALL IMMEDIATE; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; ");
-    if (db->pooled)
-        buffer_add_text(
-            &sql,
-            "CLOSE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all(); ");
-    buffer_add_text(&sql, settings_sql(db, &arena));
-    add_tag(db, &sql);
-    return db_run(db, &(struct statement){.sql = buffer_text(&sql), .script = true}, err);
+    return set_up(db,
+                  db->pooled ? "SET CONSTRAINTS ALL IMMEDIATE; " RESET_SETTINGS DISCARD_STATE
+                             : "SET CONSTRAINTS ALL IMMEDIATE; " RESET_SETTINGS,
+                  err);
 }
 
 /* psqlODBC keeps prepared statements of its own, so its sessions are closed instead. */

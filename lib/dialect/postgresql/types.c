@@ -43,6 +43,7 @@ enum field {
     TABLE_KIND,
     DEFERS,
     ESTIMATED_ROWS,
+    HAS_RULES,
 };
 
 static const char table_sql[] =
@@ -62,7 +63,7 @@ static const char table_sql[] =
     " (a.attidentity = 'a')::int,"
     " n.nspname, c.relname, c.relkind::text,"
     " (SELECT count(*) FROM pg_catalog.pg_trigger g WHERE g.tgrelid = c.oid AND g.tginitdeferred),"
-    " greatest(c.reltuples, 0)::bigint"
+    " greatest(c.reltuples, 0)::bigint, c.relhasrules::int"
     " FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
     " JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped" BASE_TYPE
     " WHERE c.oid = (SELECT coalesce(pg_catalog.to_regclass(quoted)::oid,"
@@ -194,6 +195,7 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
         read_type(&rows, i, &table->columns[i]);
     }
     table->estimated_rows = rows_integer(&rows, 0, ESTIMATED_ROWS);
+    table->needs_insert = rows_integer(&rows, 0, HAS_RULES);
     if (rows_integer(&rows, 0, DEFERS))
         table->check_now = "SET CONSTRAINTS ALL IMMEDIATE";
     if (rows.count && !strchr("rp", *rows_text(&rows, 0, TABLE_KIND)))

@@ -50,6 +50,9 @@ static bool start_session(struct db *db, struct error *err)
         !db_execute(db, "PRAGMA temp_store = FILE", NO_PARAMS, err) ||
         !db_select(db, &arena, "PRAGMA journal_mode", NO_PARAMS, &journal, err))
         return false;
+    if (!db_execute(db, "SELECT 1 FROM pragma_table_list LIMIT 0", NO_PARAMS, err))
+        return err->code == ERROR_NO_TABLE && error_hint(err, "Waybill needs SQLite 3.37 or later.");
+
     const char *mode = rows_text(&journal, 0, 0);
 
     if (db->access == ACCESS_WRITE &&
