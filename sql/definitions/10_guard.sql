@@ -1,9 +1,5 @@
 -- The states of a job, enforced for Waybill and for people alike.
 
-CREATE OR REPLACE FUNCTION waybill.connection_name(given text) RETURNS text
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
-RETURN CASE WHEN octet_length(given) < 64 THEN lower(given COLLATE "C") END;
-
 -- Whether the current role owns the schema, or is a member of that role.
 CREATE OR REPLACE FUNCTION waybill.acts_for(role name) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
@@ -21,12 +17,12 @@ BEGIN
     END IF;
     IF NEW.kind = 'sql' THEN
         NEW.source_connection := NULL;
-        NEW.target_connection := waybill.connection_name(NEW.payload ->> 'connection');
+        NEW.target_connection := lower(left(NEW.payload ->> 'connection', 64) COLLATE "C");
         NEW.turn := NULL;
         RETURN NEW;
     END IF;
-    NEW.source_connection := waybill.connection_name(NEW.payload #>> '{source,connection}');
-    NEW.target_connection := waybill.connection_name(NEW.payload #>> '{target,connection}');
+    NEW.source_connection := lower(left(NEW.payload #>> '{source,connection}', 64) COLLATE "C");
+    NEW.target_connection := lower(left(NEW.payload #>> '{target,connection}', 64) COLLATE "C");
     NEW.appends := coalesce(NEW.payload ->> 'mode', 'append') = 'append' AND NOT NEW.payload ?| '{cursor,apply}'
         AND NOT NEW.payload @? '$.source.tables[*] ? (exists(@.mode) || exists(@.cursor))';
     NEW.turn := CASE WHEN NEW.kind = 'transfer' THEN md5(NEW.target_connection || '/' ||

@@ -1,15 +1,23 @@
 -- The end of an attempt, whether its worker reports it or the reaper does.
 
-CREATE OR REPLACE FUNCTION waybill.micros(moment timestamptz) RETURNS bigint
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
-RETURN (date_part('epoch', moment - timestamptz 'epoch') * 1000000)::bigint;
+-- Each working job's attempt. The time of the claim tells apart two that a queue which forgot its last commits
+-- numbered alike. The status is tested so that the primary key is used, and not the index on working rows.
+CREATE OR REPLACE VIEW waybill.attempt AS
+SELECT id, ctid AS version, worker_id, attempt, batch_id,
+    (date_part('epoch', claimed_at - timestamptz 'epoch') * 1000000)::bigint AS claimed_us
+FROM waybill.job WHERE (status = 'working') IS TRUE;
 
--- The time of the claim tells apart two attempts that a queue which forgot its last commits numbered alike.
-CREATE OR REPLACE FUNCTION waybill.is_owned(j waybill.job, daemon text, report jsonb) RETURNS boolean
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
-RETURN (j.status = 'working' AND j.worker_id = daemon AND j.attempt = (report -> 'attempt')::integer
-        AND j.batch_id = (report ->> 'batch_id')::uuid
-        AND waybill.micros(j.claimed_at) = (report -> 'claimed_us')::bigint) IS TRUE;
+-- The reports whose attempts still own their jobs. A row whose `version` is unchanged is owned yet.
+CREATE OR REPLACE FUNCTION waybill.owned(daemon text, reports jsonb)
+RETURNS TABLE (place bigint, report jsonb, version tid)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN
+    RETURN QUERY SELECT r.place, r.report, a.version
+    FROM jsonb_array_elements(reports) WITH ORDINALITY r (report, place)
+    JOIN waybill.attempt a ON a.id = (r.report -> 'job')::bigint
+    WHERE (a.worker_id = daemon AND a.attempt = (r.report -> 'attempt')::integer
+           AND a.batch_id = (r.report ->> 'batch_id')::uuid AND a.claimed_us = (r.report -> 'claimed_us')::bigint) IS TRUE;
+END $$;
 
 -- Doubles with each failure, up to a limit, and varies by a quarter so that jobs do not return together.
 CREATE OR REPLACE FUNCTION waybill.backoff(first_wait interval, failures bigint, longest interval) RETURNS interval
@@ -110,8 +118,8 @@ BEGIN
         manifest = coalesce(report -> 'manifest', manifest),
         oldest_generation = greatest(oldest_generation, (report #> '{manifest,generation}')::integer),
         spool_store = CASE WHEN report ? 'manifest' THEN daemon.spool_store ELSE spool_store END
-    WHERE id = (SELECT id FROM waybill.job o
-                WHERE id = (report -> 'job')::bigint AND waybill.is_owned(o, daemon.name, report)
+    WHERE id = (SELECT id FROM waybill.job
+                WHERE ctid = (SELECT version FROM waybill.owned(daemon.name, jsonb_build_array(report)))
                 FOR UPDATE SKIP LOCKED)
     RETURNING * INTO j;
     RETURN j;
@@ -127,11 +135,10 @@ BEGIN
         rows_expected = coalesce((report #> '{manifest,rows}')::bigint, j.rows_expected),
         rows_extracted = coalesce((report -> 'rows_extracted')::bigint, j.rows_extracted),
         rows_sent = coalesce((report -> 'rows_sent')::bigint, j.rows_sent)
-    FROM jsonb_array_elements(reports) WITH ORDINALITY r (report, place), LATERAL (
-        SELECT ctid FROM waybill.job o
-        WHERE report ->> 'verdict' = 'done' AND id = (report -> 'job')::bigint AND waybill.is_owned(o, me.name, report)
-        FOR NO KEY UPDATE SKIP LOCKED) owned
-    WHERE j.ctid = owned.ctid RETURNING place;
+    FROM waybill.owned(me.name, reports), LATERAL (
+        SELECT ctid FROM waybill.job WHERE report ->> 'verdict' = 'done' AND ctid = version
+        FOR NO KEY UPDATE SKIP LOCKED) locked
+    WHERE j.ctid = locked.ctid RETURNING place;
 END $$;
 
 -- Takes a daemon's reports, and answers for each with what became of it. "again" means: send it later.
@@ -153,9 +160,7 @@ BEGIN
         j := CASE WHEN report ->> 'verdict' <> 'swept' THEN waybill.note_progress(me, report) END;
         answers[place] := CASE
             WHEN j.id IS NOT NULL THEN waybill.end_attempt(j, report, (settings ->> 'retry_delay')::interval)
-            WHEN EXISTS (SELECT FROM waybill.job o
-                         WHERE id = (report -> 'job')::bigint AND waybill.is_owned(o, me.name, report))
-                THEN '{"again": true}'
+            WHEN EXISTS (SELECT FROM waybill.owned(me.name, jsonb_build_array(report))) THEN '{"again": true}'
             ELSE '{}' END;
     END LOOP;
     RETURN to_json(answers);

@@ -8,7 +8,8 @@ DECLARE
     size constant integer := octet_length(j.payload::text);
 BEGIN
     RETURN jsonb_build_object(
-        'job', j.id, 'batch_id', j.batch_id, 'kind', j.kind, 'attempt', j.attempt, 'claimed_us', waybill.micros(j.claimed_at),
+        'job', j.id, 'batch_id', j.batch_id, 'kind', j.kind, 'attempt', j.attempt,
+        'claimed_us', (SELECT claimed_us FROM waybill.attempt WHERE id = j.id),
         'timeout_ms', CASE WHEN NOT j.settling THEN ceil(extract(epoch FROM j.timeout) * 1000)::bigint END,
         'payload', CASE WHEN size <= 1048576 THEN j.payload::text END, 'payload_size', size,
         'source', j.source_connection, 'target', j.target_connection,
@@ -43,12 +44,13 @@ BEGIN
 END $$;
 
 -- A job in a bundle may be rolled back and run again, which `max_tries = 1` forbids.
-CREATE OR REPLACE FUNCTION waybill.may_bundle(j waybill.job) RETURNS boolean
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-RETURN j.kind = 'sql' AND j.status = 'ready' AND j.try_count = 0 AND j.max_tries > 1 AND NOT j.is_long
-    AND j.doubt_from IS NULL AND j.give_up IS NULL AND j.after IS NULL AND j.serial_key IS NULL
-    AND (j.timeout < interval '10 s') IS NOT TRUE
-    AND pg_column_size(j.payload) < 2000 AND pg_column_compression(j.payload) IS NULL;
+CREATE OR REPLACE VIEW waybill.candidate AS
+SELECT id, ctid AS version, status, parked, queue, priority, run_at, target_connection, enqueued_by,
+    kind = 'sql' AND status = 'ready' AND try_count = 0 AND max_tries > 1 AND NOT is_long
+    AND doubt_from IS NULL AND give_up IS NULL AND after IS NULL AND serial_key IS NULL
+    AND (timeout < interval '10 s') IS NOT TRUE
+    AND pg_column_size(payload) < 2000 AND pg_column_compression(payload) IS NULL AS may_bundle
+FROM waybill.job;
 
 -- Starts that job and those like it among the next `size`, up to the first that must run alone.
 CREATE OR REPLACE FUNCTION waybill.start_bundle(head waybill.job, size integer, settings jsonb) RETURNS jsonb
@@ -58,10 +60,10 @@ DECLARE
     places tid[];
     items jsonb;
 BEGIN
-    SELECT array_agg(ctid) INTO places FROM (
-        SELECT ctid, is_like, bool_and(may_bundle) OVER (ROWS UNBOUNDED PRECEDING) AS unbroken FROM (
-            SELECT ctid, waybill.may_bundle(j), target_connection = head.target_connection AND enqueued_by = head.enqueued_by AS is_like
-            FROM waybill.job j
+    SELECT array_agg(version) INTO places FROM (
+        SELECT version, is_like, bool_and(may_bundle) OVER (ROWS UNBOUNDED PRECEDING) AS unbroken FROM (
+            SELECT version, may_bundle, target_connection = head.target_connection AND enqueued_by = head.enqueued_by AS is_like
+            FROM waybill.candidate
             WHERE status = 'ready' AND NOT parked AND queue = head.queue AND priority = head.priority
               AND (run_at, id) >= (head.run_at, head.id) AND run_at <= now()
             ORDER BY queue, priority, run_at, id LIMIT size FOR NO KEY UPDATE SKIP LOCKED) next) judged

@@ -205,8 +205,8 @@ BEGIN
             probes := ARRAY(SELECT unnest(j.needs) INTERSECT SELECT unnest(untried));
         END IF;
         attempt := CASE
-            WHEN request -> 'bundles' ? j.target_connection AND probes = '{}' AND waybill.may_bundle(j)
-                 AND (settings -> 'caps' ? j.target_connection) IS NOT TRUE
+            WHEN request -> 'bundles' ? j.target_connection AND probes = '{}' AND (settings -> 'caps' ? j.target_connection) IS NOT TRUE
+                 AND (SELECT may_bundle FROM waybill.candidate WHERE id = j.id)
             THEN waybill.start_bundle(j, (request -> 'bundles' -> j.target_connection)::integer, settings)
             ELSE waybill.start_attempt(j.id, settings) || jsonb_build_object('probes', probes) END;
         CONTINUE WHEN attempt IS NULL;

@@ -98,7 +98,7 @@ BEGIN
 
     -- Either the claim's reply never arrived, or the queue has forgotten the report. Only the target can say.
     FOR j IN SELECT * FROM waybill.job o WHERE status = 'working' AND worker_id = me.name
-             AND (request -> 'claims' ? waybill.micros(claimed_at)::text) IS NOT TRUE
+             AND (request -> 'claims' ? (SELECT claimed_us::text FROM waybill.attempt WHERE id = o.id)) IS NOT TRUE
              FOR UPDATE SKIP LOCKED LOOP
         PERFORM waybill.end_attempt(j, '{"verdict": "failed", "free": true, "at_once": true}', '0');
     END LOOP;
@@ -116,10 +116,11 @@ BEGIN
     RETURN jsonb_build_object(
         'schema', (SELECT max(version) FROM waybill.migration),
         'reaped', CASE WHEN (request -> 'may_reap')::boolean THEN waybill.reap(me.name) END,
-        'stop', (SELECT jsonb_agg(jsonb_build_object('claimed_us', report -> 'claimed_us', 'job', report -> 'job',
+        'stop', (SELECT jsonb_agg(jsonb_build_object('claimed_us', r.report -> 'claimed_us', 'job', r.report -> 'job',
                                                      'lost', o.id IS NULL))
-                 FROM jsonb_array_elements(running) report
-                 LEFT JOIN waybill.job o ON o.id = (report -> 'job')::bigint AND waybill.is_owned(o, me.name, report)
+                 FROM jsonb_array_elements(running) WITH ORDINALITY r (report, place)
+                 LEFT JOIN waybill.owned(me.name, running) USING (place)
+                 LEFT JOIN waybill.job o ON o.id = (r.report -> 'job')::bigint AND version IS NOT NULL
                  WHERE o.id IS NULL OR o.give_up IS NOT NULL AND NOT o.settling),
         'dead_spools', (SELECT jsonb_agg(spool) FROM jsonb_array_elements(request -> 'spools') spool WHERE NOT EXISTS (
                             SELECT FROM waybill.job WHERE batch_id = (spool ->> 'batch_id')::uuid AND finished_at IS NULL)));

@@ -75,7 +75,8 @@ def test_no_session_state_reaches_the_next_job(waybill, dst, postgres):
         CREATE FUNCTION look() RETURNS text LANGUAGE plpgsql AS $$ BEGIN
             RETURN lastval();
         EXCEPTION WHEN object_not_in_prerequisite_state THEN
-            RETURN concat_ws(' ', current_user, timestamptz '2020-01-02', nullif(current_setting('my.secret', true), ''),
+            RETURN concat_ws(' ', current_user, timestamptz '2020-01-02',
+                nullif(current_setting('my.secret', true), ''),
                 (SELECT count(*) FROM pg_cursors WHERE is_holdable),
                 (SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory'));
         END $$"""
