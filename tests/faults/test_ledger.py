@@ -1,0 +1,137 @@
+"""Ledgers that cannot be used, or that hold something unexpected."""
+import pytest
+
+from harness.bundles import create_notes, enqueue, note, notes
+from harness.util import until
+from harness.waybill import mark, payload, script
+
+INSERT = script("INSERT INTO log VALUES (2)")
+
+
+@pytest.fixture
+def dst(waybill, pair):
+    """A target that has its ledger, and one row in the table "log"."""
+    _, made = pair("postgresql", "postgresql")
+    waybill.transfer(mark(1))
+    return made
+
+
+def submit_with_row(waybill, dst, state, version=1):
+    """A job whose batch the ledger knows, though the queue remembers no attempt."""
+    number = waybill.submit(INSERT, kind="sql", run_at="infinity")
+    dst.run(
+        "INSERT INTO waybill_ledger (batch_id, format_version, state, fence, holder, writes, updated_at)"
+        " VALUES (%s, %s, %s, 1, 'other', 1, now())",
+        [waybill.job(number).batch_id, version, state],
+    )
+    waybill.queue.run("UPDATE waybill.job SET run_at = now() WHERE id = %s; NOTIFY waybill", [number])
+    return number
+
+
+@pytest.mark.parametrize("state, rows", [("committed", 1), ("fenced", 2)])
+def test_a_first_attempt_heeds_a_row_that_is_there(waybill, dst, state, rows):
+    waybill.done(submit_with_row(waybill, dst, state))
+    assert dst.count("log") == rows
+
+
+def test_a_row_of_a_newer_format_is_left_alone(waybill, dst):
+    job = waybill.await_job(submit_with_row(waybill, dst, "fenced", version=2), lambda job: job.last_error)
+    assert "written by a newer Waybill" in job.last_error
+    assert (dst.count("log"), dst.count("waybill_ledger WHERE holder = 'other' AND writes = 1")) == (1, 1)
+
+
+def test_sql_that_deletes_its_own_claim_is_undone(waybill, dst):
+    job = waybill.finish(
+        waybill.submit({"connection": "dst", "steps": [INSERT["sql"], "DELETE FROM waybill_ledger"]}, kind="sql")
+    )
+    assert job.status == "abandoned" and "the claim vanished" in job.last_error
+    assert dst.count("log") == 1
+
+
+def test_a_row_that_will_not_stay_is_left_to_a_person(waybill, dst):
+    dst.run("CREATE RULE gone AS ON INSERT TO waybill_ledger DO INSTEAD NOTHING")
+    job = waybill.await_job(waybill.submit(mark(2, route="staged")), lambda job: job.halfway)
+    assert '"missing"' in job.last_error and dst.count("log") == 1
+
+
+@pytest.mark.parametrize(
+    "sql, cure",
+    [
+        ("REVOKE ALL ON waybill_ledger FROM {}", "Grant this login SELECT, INSERT"),
+        ("REVOKE CREATE ON SCHEMA public FROM pg_database_owner", "create and drop tables"),
+        ("DROP TABLE waybill_ledger; REVOKE CREATE ON SCHEMA public FROM pg_database_owner", "may create tables"),
+        ("ALTER TABLE log ADD waybill_row integer", "Rename that column"),
+    ],
+)
+def test_a_target_that_cannot_be_staged_in_says_why(waybill, dst, sql, cure):
+    dst.run(sql.format(dst.user))
+    job = waybill.finish(waybill.submit(mark(2, route="staged")))
+    assert job.status == "abandoned" and cure in job.last_error and dst.count("log") == 1
+
+
+def test_a_stage_that_changes_while_it_is_read_is_built_again(waybill, dst):
+    dst.run(
+        """CREATE SEQUENCE calls; CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+           IF nextval('calls') = 1 THEN
+               EXECUTE 'DELETE FROM ' || (SELECT tablename FROM pg_tables WHERE tablename LIKE 'waybill_stage%');
+           END IF; RETURN NULL; END $$;
+           CREATE TRIGGER f AFTER UPDATE ON log EXECUTE FUNCTION f(); ALTER TABLE log ADD v integer"""
+    )
+    waybill.transfer(payload("SELECT 2 AS n, 0 AS v", "log", mode="upsert", key="n"))
+    assert dst.run("SELECT n FROM log ORDER BY n") == [(1,), (2,)]
+
+
+def test_an_attempt_older_than_the_ledgers_memory_applies_nothing(waybill, dst):
+    """Its row could have been pruned, so its absence proves nothing."""
+    create_notes(dst)
+    waybill.queue.run(
+        """CREATE FUNCTION age() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+           NEW.claimed_at := NEW.claimed_at - interval '20 days'; RETURN NEW; END $$;
+           CREATE TRIGGER z BEFORE UPDATE OF status ON waybill.job FOR EACH ROW
+           WHEN (NEW.status = 'working' AND NEW.id > 20) EXECUTE FUNCTION age()"""
+    )
+    enqueue(waybill, notes(2, 20))
+    waybill.drain()
+    enqueue(waybill, [note(21)])
+
+    job = waybill.await_job(21, lambda job: job.last_error)
+    assert "older than half of prune_after" in job.last_error and dst.count("note") == 19
+
+
+def test_several_tables_that_are_slow_to_read_are_staged(waybill, dst):
+    src, _ = waybill.connections["src"]
+    src.run("CREATE TABLE a AS SELECT 1 AS n; CREATE VIEW b AS SELECT 2 AS n FROM pg_sleep(1.5)")
+    number = waybill.submit(payload({"tables": ["a", "b"]}))
+    until(dst.stages)
+    waybill.done(number)
+    assert dst.run("SELECT * FROM a, b") == [(1, 2)]
+
+
+def test_rows_are_pruned_together_and_a_missing_ledger_needs_none(waybill, dst):
+    def prune():
+        waybill.queue.run("DELETE FROM waybill.job; UPDATE waybill.prunable SET archived_at = '2000-01-01'")
+        until(lambda: not waybill.queue.count("waybill.prunable"))
+
+    waybill.transfer(mark(2))
+    prune()
+    assert dst.count("waybill_ledger") == 0
+    waybill.transfer(mark(3))
+    dst.run("DROP TABLE waybill_ledger")
+    prune()
+
+
+def test_compare_needs_its_connections(waybill, dst):
+    waybill.refuse({**payload("log"), "target": {"connection": "none"}}, "unknown connection", kind="compare")
+    waybill.refuse(payload({"connection": "none", "table": "log"}), "unknown connection", kind="compare")
+
+
+def test_a_batch_that_loses_the_race_for_a_tables_first_turn_is_extracted_again(waybill, dst):
+    waybill.transfer(mark(2, mode="replace"))
+    (table,), rival = dst.run("DELETE FROM waybill_turn RETURNING table_hash")[0], dst.transaction()
+    rival.execute("INSERT INTO waybill_turn VALUES (%s, 1, 1)", [table])
+
+    number = waybill.submit(mark(3, mode="replace"))
+    until(lambda: dst.count("pg_stat_activity WHERE wait_event = 'transactionid' AND datname = current_database()"))
+    rival.execute("COMMIT")
+
+    assert waybill.done(number).generation == 2 and dst.run("SELECT n FROM log") == [(3,)]
