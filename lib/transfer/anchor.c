@@ -23,7 +23,7 @@ static struct column_list anchor_columns(const struct plan *plan, struct arena *
 {
     struct column_list list = {ARENA_NEW(arena, const struct column *, plan->key.count + 1), plan->key.count};
 
-    memcpy(list.items, plan->key.items, plan->key.count * sizeof(*list.items));
+    memcpy(list.items, plan->key.items, plan->key.count * sizeof(const struct column *));
     if (written_cursor(plan) && plan->payload->mode == MODE_UPSERT)
         list.items[list.count++] = written_cursor(plan);
     return list;

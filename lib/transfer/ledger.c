@@ -170,7 +170,7 @@ static bool write_while_ours(struct transfer *transfer, const char *sql, struct 
 
 static bool reconcile(struct transfer *transfer, struct error *err)
 {
-    struct ledger_row row;
+    struct ledger_row row = {0};
 
     transfer_enter(transfer, "reconcile");
     /* This read must not wait for an orphan, as it tells which one to end. */
