@@ -14,7 +14,7 @@ packages_for() {
         command -v javac >/dev/null || echo default-jdk-headless
         command -v npm >/dev/null || echo npm ;;
     bench) echo pgloader ;;
-    deb) echo dpkg-dev debhelper ;;
+    deb) echo build-essential debhelper ;;
     service) echo systemd util-linux procps lintian man-db prometheus ;;
     lint) echo clang-format clang-tidy shellcheck flake8 libcmocka-dev ;;
     fuzz) echo clang libclang-rt-dev ;;

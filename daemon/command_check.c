@@ -103,6 +103,21 @@ static bool check_source(struct db *db, const struct connection_config *connecti
                         arena_printf(arena, "cannot be a source: %s", error_describe(&err, arena)));
 }
 
+/* This would otherwise show only in a job, but is no failure. */
+static void note_cursor_limit(struct db *db, const char *subject, struct arena *arena)
+{
+    const struct dialect *dialect = db->dialect;
+    struct error ignored;
+    struct rows open;
+    bool visible = true;
+
+    if (db->access == ACCESS_READ && dialect->list_open &&
+        dialect->list_open(db, arena, &open, &visible, &ignored) && !visible)
+        check_report(true, subject,
+                     arena_printf(arena, "a \"cursor\" will need a \"lookback\", unless you %s",
+                                  dialect->to_see_open));
+}
+
 static bool check_connection(const struct config *config, const struct connection_config *connection,
                              bool deep, struct arena *arena)
 {
@@ -117,11 +132,13 @@ static bool check_connection(const struct config *config, const struct connectio
                          config->net_timeout_ms, &link, &db, &err))
         return check_report_error(subject, &err);
     check_report(true, subject,
-                 arena_printf(arena, "%s through %s%s%s", db->product, connection->odbc ? "ODBC" : "libpq",
+                 arena_printf(arena, "%s through %s%s%s%s", db->product, connection->odbc ? "ODBC" : "libpq",
                               db->dialect == &generic_dialect ? ", with the generic dialect" : "",
-                              connection->read_only ? ", read-only" : ""));
+                              connection->read_only ? ", read-only" : "",
+                              db->dialect->embedded ? "\nhint: " SANDBOX_ADVICE : ""));
     if (!check_source(db, connection, subject, arena))
         return false;
+    note_cursor_limit(db, subject, arena);
     if (connection->read_only)
         return !deep || check_report(true, subject, "the deep check writes, so it was left out");
     bool durable = db->dialect->check_durability(db, arena, &durability, &err)

@@ -30,6 +30,8 @@ int command_operate(const struct invocation *invocation)
     else if (strcmp(invocation->command, "abandon") == 0 && strcmp(answer, "abandoned") != 0)
         say("job %s: %s; a daemon will stop it and abandon it, unless its commit has won",
             *invocation->arguments, answer);
+    else if (strcmp(invocation->command, "retry") == 0 && strcmp(answer, "failed") == 0)
+        say("job %s: its wait is over, and it will be tried now", *invocation->arguments);
     else
         say("job %s: %s", *invocation->arguments, answer);
     return EXIT_SUCCESS;

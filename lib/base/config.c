@@ -440,7 +440,9 @@ bool config_load(const char *path, struct config *config, struct error *err)
     AUTO(buffer_free) struct buffer text = {0};
 
     if (!file_read(path, CONFIG_SIZE_LIMIT, &text, err))
-        return error_hint(err, "Name the configuration file with -c FILE or $WAYBILL_CONFIG.");
+        return error_hint(
+            err, "Name the configuration file with -c FILE or $WAYBILL_CONFIG. To use the service's, "
+                 "run \"sudo -u waybill waybill ...\".");
     if (!text_check_saved(&text, err))
         return error_wrap(err, "%s:1", path);
     return config_parse(path, text.data, config, err) && config_check_secrets(config, err);
@@ -465,9 +467,10 @@ bool config_find_connection(const struct config *config, const char *name,
     }
     error_put(err, ERROR_NO_CONNECTION, "unknown connection \"%.100s\"", name);
     if (nearest.best)
-        return error_hint(err, "Did you mean \"%s\"? If not, add the connection to %s.", nearest.best,
-                          config->path);
-    return error_hint(err, "Add the connection to %s.", config->path);
+        return error_hint(err,
+                          "Did you mean \"%s\"? If not, add the connection to %s, and reload the service.",
+                          nearest.best, config->path);
+    return error_hint(err, "Add the connection to %s, and reload the service.", config->path);
 }
 
 bool config_find_target(const struct config *config, const char *name, const struct connection_config **found,

@@ -59,11 +59,13 @@ bool config_read_password(const struct connection_config *connection, struct are
     if (!check_private(path, err))
         return false;
     if (!file_read(path, 4 * KIB, &contents, err))
-        return *connection->password_file != '/' &&
-               error_hint(
-                   err,
-                   "Put the password there and restart the service, or add LoadCredential=%s:FILE to it.",
-                   connection->password_file);
+        return *connection->password_file == '/'
+                   ? error_hint(err,
+                                "Put the password there, and make Waybill's user the file's owner or group.")
+                   : error_hint(
+                         err,
+                         "Put the password there and restart the service, or add LoadCredential=%s:FILE to it.",
+                         connection->password_file);
     if (!text_check_saved(&contents, err))
         return error_wrap(err, "\"%s\"", path);
 
@@ -110,7 +112,6 @@ const char *config_public_address(const struct connection_config *connection, st
 static bool check_connection(const struct connection_config *connection, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
-
     AUTO(buffer_free) struct buffer unused = {0};
 
     return (!add_public_parts(connection, &unused) || check_private(connection->config_path, err)) &&

@@ -171,7 +171,8 @@ static bool log_in(struct odbc *odbc, const struct login *login, struct error *e
     odbc_fail(odbc, SQL_HANDLE_DBC, odbc->connection, err);
     if (text_starts(err->sqlstate, "IM") || strstr(err->message, "Can't open lib"))
         return error_hint(err,
-                          "\"odbcinst -q -d\" lists the installed drivers; name one of them after Driver=.");
+                          "\"odbcinst -q -d\" lists the installed drivers; name one of them after Driver=. "
+                          "Debian's packages are odbc-mariadb, libsqliteodbc, odbc-postgresql and tdsodbc.");
     return false;
 }
 

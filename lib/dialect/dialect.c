@@ -122,6 +122,24 @@ static bool open_session(const struct connection_config *connection, struct logi
     return (*db)->dialect->start_session(*db, err);
 }
 
+static void advise(const struct connection_config *connection, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const char *database = connection->odbc ? odbc_attribute(connection->odbc, "Database", &arena) : NULL;
+
+    if (database && *database == '/')
+        error_put_hint(err, "Check that Waybill's user can reach %.200s. " SANDBOX_ADVICE, database);
+    else if (!strcasestr(err->message, "password") && strcmp(err->sqlstate, "28000") != 0)
+        error_put_hint(err, "Check that the server is up, and the host, port and database at %s:%d.",
+                       connection->config_path, connection->line);
+    else if (connection->password_file)
+        error_put_hint(err,
+                       "Check the login, its database and its password. The service reads its credentials "
+                       "only when it starts, so restart it after a change.");
+    else
+        error_put_hint(err, "Check the login and its database, and give the connection a \"password_file\".");
+}
+
 bool dialect_connect(const struct connection_config *connection, enum access access, int64_t net_timeout_ms,
                      struct link *link, struct db **db, struct error *err)
 {
@@ -132,6 +150,8 @@ bool dialect_connect(const struct connection_config *connection, enum access acc
     if (open_session(connection, &login, db, err))
         return true;
     db_close(db);
+    if (!*err->hint)
+        advise(connection, err);
     err->code = ERROR_DOWN;
     return error_wrap(err, "could not connect to \"%s\"", connection->name);
 }

@@ -53,6 +53,10 @@ enum reference_field {
     REFERENCE_DEFERRABLE, /* `defer_references` applies to it; may be left out */
 };
 
+/* For a hint about a database that is a file. */
+#define SANDBOX_ADVICE \
+    "The service writes only to /var/lib/waybill, and sees neither /home nor /tmp; allow another folder with ReadWritePaths= in \"systemctl edit waybill\"."
+
 /* In a list of open transactions: there may be others, which cannot be named. */
 #define OPEN_UNKNOWN "*"
 
@@ -117,6 +121,7 @@ struct dialect {
     bool embedded;
     bool has_booleans;      /* true and false are not 1 and 0 */
     bool procedures_commit; /* even when they are called inside a transaction */
+    bool hides_columns;     /* from a login that may not read them, though it refuses that login SELECT * */
     bool checks_each_row;   /* against foreign keys, rather than each statement */
 
     bool holds_by_writing; /* nothing else keeps a table from being altered */

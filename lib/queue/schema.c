@@ -109,8 +109,15 @@ bool queue_connect(const struct config *config, struct link *link, struct db **d
                           .access = ACCESS_WRITE,
                           .link = link};
 
-    if (!config_read_password(&queue, &arena, &login.password, err) || !pq_open(&login, db, err))
+    if (!config_read_password(&queue, &arena, &login.password, err) || !pq_open(&login, db, err)) {
+        if (!*err->hint)
+            error_put_hint(
+                err,
+                "Check \"database\" in %s, and that its server, role and database exist. To use the "
+                "service's role, run \"sudo -u waybill waybill ...\".",
+                config->path);
         return error_wrap(err, "could not connect to the queue");
+    }
     (*db)->classify = classify;
     link_limit_sending(link, config->net_timeout_ms);
 

@@ -143,6 +143,10 @@ static bool explain_refusal(struct merge *merge, int64_t row, struct error *err)
     *err = refusal;
     error_put_context(err, "%s%s%s%s", columns ? "columns " : "", columns ? columns : "", columns ? ", " : "",
                       plan_name_row(&transfer->part->plan, row, merge->load.source.values, &arena));
+    if (!*err->hint && err->code == ERROR_DUPLICATE && transfer->part->payload.mode == MODE_APPEND)
+        error_put_hint(
+            err, "To update rows that are there already, use \"mode\": \"upsert\". Otherwise correct the "
+                 "row, then retry the job; \"max_rejects\" sets such rows aside.");
     if (!*err->hint)
         error_put_hint(
             err, "Correct the row or the target, then retry the job; \"max_rejects\" sets such rows aside.");

@@ -182,7 +182,7 @@ bool payload_load(const char *text, json_t **json, struct error *err)
         return error_hint(err, "%s",
                           json_error_code(&problem) == json_error_numeric_overflow
                               ? "Write the number as a string, in quotes."
-                              : "Correct it there.");
+                              : "Correct it there, or just before. JSON allows no comma before } or ].");
     }
     return check_shape(*json, SHAPE_OBJECT, "", "payload", err) && check_numbers(text, err);
 }

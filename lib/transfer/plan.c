@@ -83,9 +83,12 @@ static bool lacks_key(const struct plan *plan, const char *why, struct error *er
               : plan->payload->mode == MODE_REPLACE ? " with \"max_rejects\""
                                                     : "",
               why);
-    return error_hint(
-        err, "List the columns that identify a row in \"key\"%s.",
-        plan->payload->is_member ? ", or set \"mode\": \"replace\", in an entry of this table's own" : "");
+    if (!plan->payload->is_member)
+        return error_hint(err, "List the columns that identify a row in \"key\".");
+    return error_hint(err,
+                      "Give the table an entry of its own, with a \"key\" or another mode: "
+                      "\"tables\": [\"*\", {\"table\": \"%.200s\", \"mode\": \"replace\"}].",
+                      plan->payload->source.table.table);
 }
 
 static bool plan_creation(struct db *db, struct arena *arena, struct plan *plan, struct error *err)
@@ -267,7 +270,10 @@ bool plan_prepare_target(struct db *db, struct arena *arena, struct plan *plan, 
     else if (plan->ddl.count)
         error_put(err, ERROR_TARGET, "it cannot be found after being created");
     if (error_reason(err) && !*err->hint)
-        error_put_hint(err, "Create the table and its schema yourself, or let this login create them.");
+        error_put_hint(err, "%s",
+                       err->code == ERROR_NO_TABLE
+                           ? "Create the schema, then retry the job."
+                           : "Create the table yourself, or let this login create it.");
     return error_wrap(err, "could not prepare target table \"%s\"",
                       table_name_show(&plan->payload->target.table, arena));
 }

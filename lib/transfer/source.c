@@ -57,6 +57,20 @@ bool source_find_table(struct db *db, const struct table_name *name, struct aren
            (table->width || no_such_table(db, name, arena, err));
 }
 
+static bool check_none_hidden(const struct source *source, struct arena *arena, struct error *err)
+{
+    struct rows none;
+
+    if (sql_select_first(source->db, arena, 0,
+                         arena_printf(arena, "* FROM %s", sql_table(source->db, arena, &source->whole.name)),
+                         &none, err))
+        return true;
+    return err->code == ERROR_FORBIDDEN &&
+           error_hint(
+               err,
+               "Grant this login SELECT on the whole table, or list those that it may read in \"columns\".");
+}
+
 static bool describe(const struct payload *payload, struct arena *arena, struct source *source,
                      struct error *err)
 {
@@ -65,7 +79,9 @@ static bool describe(const struct payload *payload, struct arena *arena, struct 
     if (payload->source.query)
         return db->dialect->describe_query(db, arena, payload->source.query, source->selection.params,
                                            &source->whole, err);
-    return source_find_table(db, &payload->source.table, arena, &source->whole, err);
+    return source_find_table(db, &payload->source.table, arena, &source->whole, err) &&
+           (payload->source.columns.count || !db->dialect->hides_columns ||
+            check_none_hidden(source, arena, err));
 }
 
 static bool select_columns(const struct name_list *wanted, struct arena *arena, struct source *source,

@@ -53,10 +53,11 @@ SELECT name, problem IS NULL AS ok, coalesce(problem, fine) AS detail, severity 
      'every outcome is known'),
 
     ('connections', 'warning',
-     (SELECT string_agg(connection, ', ' ORDER BY connection) || ' cannot be reached; see waybill.outage, or run "waybill check"'
-      FROM waybill.outage o WHERE EXISTS (
-          SELECT FROM waybill.job WHERE (status = 'ready' OR status = 'failed' OR status = 'working')
-          AND o.connection IN (source_connection, target_connection))),
+     (SELECT string_agg(connection, ', ' ORDER BY connection) || ' cannot be reached or logged in to; "waybill show '
+             || min(waiting) || '" says why'
+      FROM waybill.outage o, LATERAL (
+          SELECT id AS waiting FROM waybill.job WHERE (status = 'ready' OR status = 'failed' OR status = 'working')
+          AND o.connection IN (source_connection, target_connection) ORDER BY last_error IS NULL, id LIMIT 1) j),
      'no job is waiting for one'),
 
     ('spool', 'warning',
@@ -71,6 +72,12 @@ SELECT name, problem IS NULL AS ok, coalesce(problem, fine) AS detail, severity 
                  WHERE schedule = s.name AND finished_at IS NULL HAVING count(*) > 0), 'start a daemon')), '; ' ORDER BY name)
       FROM waybill.schedule s WHERE next_run < now() - interval '2 min'),
      'none is late'),
+
+    ('last_runs', 'warning',
+     (SELECT string_agg(format('the last job of "%s" was abandoned: see "waybill show %s"', name, id), '; ' ORDER BY name)
+             || '; retry it, or change the schedule''s payload and set its next_run to now()'
+      FROM waybill.schedule s JOIN waybill.job j ON j.id = s.last_job_id WHERE enabled AND status = 'abandoned'),
+     'no schedule''s last job was abandoned'),
 
     ('abandoned', 'warning',
      (SELECT format('%s jobs were abandoned in the last hour, most as "%s", against %s in the day before; read their last_error',

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from harness.databases import ENGINES
+from harness.util import free_port
 from harness.waybill import payload
 
 BAD = [
@@ -102,3 +103,29 @@ def test_missing_sqlite_source_is_waited_for_and_not_created(waybill, pair):
     job = waybill.first_attempt(payload("t"))
 
     assert not job.finished_at and "could not connect" in job.last_error and not src.path.exists()
+
+
+def test_columns_that_the_login_cannot_see_are_not_left_out(waybill, pair):
+    src, dst = pair("mariadb", "postgresql")
+    src.run("CREATE TABLE t (id integer PRIMARY KEY, pay integer); INSERT INTO t VALUES (1, 2)")
+    src.run(f"REVOKE ALL ON {src.name}.* FROM {src.user}; GRANT SELECT (id) ON t TO {src.user}")
+
+    waybill.refuse(payload("t"), "not permitted", "SELECT on the whole table")
+    waybill.refuse(payload({"tables": "*"}), "not permitted", "SELECT on the whole table")
+    waybill.transfer(payload({"table": "t", "columns": ["id"]}))
+    assert dst.run("SELECT * FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "engine, change, cure",
+    [
+        ("postgresql", {"password": None}, '"password_file"'),
+        ("mariadb", {"password": "wrong"}, "Check the login"),
+        ("mariadb", {"port": free_port()}, "the host, port and database at"),
+        ("sqlite", {"path": "/nowhere/a.db"}, "/nowhere/a.db. The service writes only"),
+    ],
+    ids=["no password", "wrong password", "wrong port", "no file"],
+)
+def test_a_login_that_fails_says_what_to_do(waybill, database, engine, change, cure):
+    vars(waybill.connect("dst", database(engine))).update(change)
+    assert cure in waybill.command("check", "dst").stdout

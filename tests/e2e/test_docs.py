@@ -63,6 +63,8 @@ def test_getting_started(waybill, database, tmp_path):
     waybill.queue.run(nightly)
     until(lambda: waybill.queue.count("waybill.job WHERE status = 'abandoned'"))
     assert "Widen the target column" in waybill.command("show", "2").stdout
+    status = waybill.command("status")
+    assert status.returncode == 1 and 'the last job of "nightly" was abandoned: see "waybill show 2"' in status.stdout
     dwh.run("ALTER TABLE tag ALTER name TYPE text")
     waybill.queue.run(retry)
     waybill.done(2)

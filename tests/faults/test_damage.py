@@ -67,7 +67,7 @@ def test_damaged_spool_is_extracted_again_and_never_mixed(waybill, pair, injecto
         "DELETE FROM {} WHERE n = 1500",
         "INSERT INTO {} VALUES (1, 7, 'x', 9999)",
         "UPDATE {} SET n = 7, waybill_row = 9999 WHERE n = 1500",
-        "UPDATE {} SET n = 7, waybill_row = 7 WHERE n = 1500",
+        "UPDATE {} SET n = 7, waybill_row = 0 WHERE n = 1500",
         "DELETE FROM waybill_chunk WHERE chunk = 2",
         "DELETE FROM waybill_chunk WHERE chunk > 2",
         "UPDATE waybill_chunk SET row_count = 1 WHERE chunk = 2",

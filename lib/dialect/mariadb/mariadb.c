@@ -299,6 +299,7 @@ const struct dialect mariadb_dialect = {
     .drivers = {{"maodbc", "OPTION=2;CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0"}},
     .quote = '`',
     .row_limit_setting = "max_allowed_packet",
+    .hides_columns = true,
     .checks_each_row = true,
     .begin_write = "START TRANSACTION",
     .begin_snapshot = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",

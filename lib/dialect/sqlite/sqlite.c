@@ -1,8 +1,10 @@
 /* SQLite, through ODBC: sessions, errors, reading and writing. */
 #include "dialect/sqlite/sqlite.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "batch/number.h"
@@ -40,6 +42,21 @@ static enum error_code classify(const char *sqlstate, long native, const char *m
     }
 }
 
+/* SQLite would open the file for reading, and later blame the job. */
+static bool check_writable(struct db *db, struct arena *arena, struct error *err)
+{
+    struct rows files;
+
+    if (!db_select(db, arena, "PRAGMA database_list", NO_PARAMS, &files, err))
+        return false;
+
+    const char *path = rows_text(&files, 0, 2);
+    if (!path || access(path, W_OK) == 0 || errno != EROFS)
+        return true;
+    error_put_errno(err, "could not write \"%s\"", path);
+    return error_hint(err, SANDBOX_ADVICE);
+}
+
 static bool start_session(struct db *db, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
@@ -62,7 +79,7 @@ static bool start_session(struct db *db, struct error *err)
         return error_hint(err,
                           "Name a file after Database=, and remove JournalMode from the connection string.");
     }
-    return true;
+    return db->access == ACCESS_READ || check_writable(db, &arena, err);
 }
 
 static bool check_durability(struct db *db, struct arena *arena, struct finding *finding, struct error *err)
