@@ -83,6 +83,7 @@ static void start_job(struct supervisor *supervisor, json_t *claim)
 {
     struct job job;
 
+    supervisor->futile_notices = 0;
     json_object_set_new(claim, "queue_id", json_string(supervisor->store.queue_id));
     /* One that is not started is handed back by the next maintenance. */
     if (!job_from_json(claim, &job) || !pool_dispatch(&supervisor->pool, claim) || job_is_sweep(&job))

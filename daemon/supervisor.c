@@ -20,6 +20,8 @@
 #define REAP_GRACE_MS 2000
 /* For jobs that were enqueued together with the one that woke us, and sent no notification of their own. */
 #define SECOND_LOOK_MS 20
+/* After this many notifications with no job for us, only one is heeded in each such time. */
+#define FUTILE_NOTICES 8
 
 static bool has_unreported_work(const struct supervisor *supervisor)
 {
@@ -91,7 +93,12 @@ static void on_wake(evutil_socket_t unused, short what, void *context)
 
 static void on_notify(void *context)
 {
-    timer_start(((struct supervisor *)context)->second_look, SECOND_LOOK_MS);
+    struct supervisor *supervisor = context;
+
+    timer_start(supervisor->second_look, SECOND_LOOK_MS);
+    if (++supervisor->futile_notices > FUTILE_NOTICES && clock_ms() - supervisor->noticed_ms < SECOND_LOOK_MS)
+        return;
+    supervisor->noticed_ms = clock_ms();
     on_wake(-1, 0, context);
 }
 

@@ -23,6 +23,7 @@ struct supervisor {
     int exit_status;
 
     bool registered;
+    int64_t futile_notices, noticed_ms; /* since the last claim; and when one was last heeded */
     int64_t may_reap_ms;
     char last_loss[256];
 

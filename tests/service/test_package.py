@@ -103,6 +103,15 @@ def every_driver_works_in_the_sandbox(admin):
     assert "lark" not in admin.log() + admin.run("cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ || true")
 
 
+def a_file_outside_the_sandbox_is_explained(admin):
+    admin.run("install -d -o waybill /srv/other; install -o waybill /srv/data/orders.db /srv/other")
+    other = "[connection other]\nodbc = Driver=SQLite3;Database=/srv/other/orders.db"
+    admin.run("cat >>/etc/waybill/waybill.conf", other)
+    admin.run("systemctl restart waybill")
+    number = admin.enqueue({"connection": "shop", "table": "orders"}, {"connection": "other"})
+    until(lambda: "ReadWritePaths=" in admin.sql(f"SELECT last_error FROM waybill.job WHERE id = {number}"))
+
+
 def the_journal_tells_each_story(admin):
     started, done = until(lambda: len(entries := admin.box.journal("JOB_ID=1")) == 2 and entries)
     batch = admin.sql("SELECT batch_id FROM waybill.job WHERE id = 1")
