@@ -4,7 +4,7 @@
 #include "base/text.h"
 
 #define IDLE_LIMIT_MS 60000
-#define DISTANT_MS 10
+#define DISTANT_MS 20
 
 void endpoints_init(struct endpoints *endpoints, const struct config *config)
 {

@@ -3,12 +3,15 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "base/system.h"
 #include "dialect/sql.h"
 #include "dialect/tables.h"
 #include "transfer/ddl.h"
 #include "transfer/transfer.h"
 
 #define CHUNKS_OF_STAGE " FROM waybill_chunk WHERE stage = ?"
+/* Each commit costs round trips. So to a distant target, a first attempt sends for this long between them. */
+#define RUN_MS 5000
 
 static const char *stage_prefix(struct transfer *transfer)
 {
@@ -117,6 +120,13 @@ static const char *checksum_text(const struct chunk *chunk, struct arena *arena)
     return arena_printf(arena, "%016" PRIx64, chunk->checksum);
 }
 
+void stage_extend_run(struct chunk *run, const struct chunk *next)
+{
+    run->number = next->number;
+    run->rows += next->rows;
+    run->checksum += next->checksum;
+}
+
 /* Compares the record of staged chunks with the spool, and gives the rows that they should hold. */
 static bool verify_chunks(struct transfer *transfer, int64_t *rows, struct error *err)
 {
@@ -127,18 +137,22 @@ static bool verify_chunks(struct transfer *transfer, int64_t *rows, struct error
                    "SELECT chunk, row_count, checksum" CHUNKS_OF_STAGE " ORDER BY chunk",
                    PARAMS(value_text(transfer->part->stage)), &staged, err))
         return ledger_failed(err);
-    *rows = 0;
+    *rows = transfer->part->chunks_staged = 0;
     for (size_t i = 0; i < staged.count; i++) {
-        struct chunk chunk;
+        struct chunk run = {.number = transfer->part->chunks_staged};
+        struct chunk next;
 
-        if (part_await(transfer, (int64_t)i + 1, 0, &chunk, err) != SPOOL_CHUNK ||
-            rows_integer(&staged, i, 0) != chunk.number || rows_integer(&staged, i, 1) != chunk.rows ||
-            strcmp(rows_text(&staged, i, 2), checksum_text(&chunk, &arena)) != 0)
-            return error_set(err, ERROR_STAGE, "chunk %zu of the stage is missing, or is not the spool's",
-                             i + 1);
-        *rows += chunk.rows;
+        while (run.number < rows_integer(&staged, i, 0) &&
+               part_await(transfer, run.number + 1, 0, &next, err) == SPOOL_CHUNK)
+            stage_extend_run(&run, &next);
+        if (rows_integer(&staged, i, 0) != run.number || rows_integer(&staged, i, 1) != run.rows ||
+            strcmp(rows_text(&staged, i, 2), checksum_text(&run, &arena)) != 0)
+            return error_set(err, ERROR_STAGE,
+                             "chunk %" PRId64 " of the stage is missing, or is not the spool's",
+                             transfer->part->chunks_staged + 1);
+        *rows += run.rows;
+        transfer->part->chunks_staged = run.number;
     }
-    transfer->part->chunks_staged = (int64_t)staged.count;
     return true;
 }
 
@@ -180,40 +194,41 @@ bool stage_verify(struct transfer *transfer, struct error *err)
     return verify_rows(transfer, manifest.rows, err);
 }
 
-static bool send_chunk(struct load *load, bool carefully, struct error *err)
+static bool commit_run(struct load *load, struct chunk run, bool carefully, struct error *err)
 {
     struct transfer *transfer = load->transfer;
-    const struct chunk *chunk = &load->chunk;
-    int64_t last = chunk->first_row + chunk->rows - 1;
+    bool hasty = transfer->target->distant && transfer->job->attempt == 1 && !transfer->met_bad_row &&
+                 !transfer->part->payload.always_stage;
     AUTO(arena_free) struct arena arena = {0};
 
     json_object_clear(transfer->part->rejects);
-    if (!transaction_begin(transfer, err) || !ledger_prove(transfer, err) ||
-        !stage_send_rows(load, carefully, err))
+    if (!load_read(load, &run, err) || !transaction_begin(transfer, err) || !ledger_prove(transfer, err) ||
+        !(carefully ? stage_send_carefully(load, err)
+                    : stage_send_run(load, hasty ? clock_ms() + RUN_MS : 0, &run, err)))
         return false;
     if (!db_execute(transfer->target,
                     "INSERT INTO waybill_chunk (stage, chunk, row_count, checksum) VALUES (?, ?, ?, ?)",
-                    PARAMS(value_text(transfer->part->stage), value_integer(chunk->number),
-                           value_integer(chunk->rows), value_text(checksum_text(chunk, &arena))),
+                    PARAMS(value_text(transfer->part->stage), value_integer(run.number),
+                           value_integer(run.rows), value_text(checksum_text(&run, &arena))),
                     err))
         return ledger_failed(err);
     if (!reject_publish(transfer, false, err) || !transaction_commit(transfer, err))
         return false;
-    transfer->part->chunks_staged = chunk->number;
-    PROGRESS_SET(&transfer->host->progress, rows_sent, transfer->part->rows_before + last);
+    transfer->part->chunks_staged = run.number;
+    PROGRESS_SET(&transfer->host->progress, rows_sent,
+                 transfer->part->rows_before + run.first_row + run.rows - 1);
     return true;
 }
 
 static bool stage_chunk(struct load *load, const struct chunk *chunk, struct error *err)
 {
-    if (!load_read(load, chunk, err))
-        return false;
-    if (send_chunk(load, false, err))
+    if (commit_run(load, *chunk, false, err))
         return true;
     if (!is_row_error(err))
         return false;
     transaction_abort(load->transfer);
-    return send_chunk(load, true, err);
+    load->transfer->met_bad_row = true;
+    return commit_run(load, *chunk, true, err);
 }
 
 bool stage_fill(struct transfer *transfer, struct error *err)

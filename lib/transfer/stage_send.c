@@ -1,4 +1,5 @@
 /* A chunk's rows into the stage, and the search for a value that only the server can refuse. */
+#include "base/system.h"
 #include "dialect/sql.h"
 #include "transfer/transfer.h"
 
@@ -80,12 +81,29 @@ static bool row_refused(void *context, int64_t row, struct error *err)
            send_placeholder(load, row, key_refused ? &(struct column_list){0} : &plan->key, err);
 }
 
-bool stage_send_rows(struct load *load, bool carefully, struct error *err)
+bool stage_send_carefully(struct load *load, struct error *err)
 {
-    int64_t first = load->chunk.first_row;
-    int64_t last = first + load->chunk.rows - 1;
+    const struct chunk *chunk = &load->chunk;
 
-    return carefully
-               ? sift(load->transfer->target, &(struct sieve){send_rows, row_refused, load}, first, last, err)
-               : send_rows(load, first, last, err);
+    return sift(load->transfer->target, &(struct sieve){send_rows, row_refused, load}, chunk->first_row,
+                chunk->first_row + chunk->rows - 1, err);
+}
+
+bool stage_send_run(struct load *load, int64_t deadline_ms, struct chunk *run, struct error *err)
+{
+    AUTO(loader_free) struct loader *loader = NULL;
+    struct chunk next;
+    struct error later;
+
+    if (!open_stage_loader(load, &loader, err))
+        return false;
+    while (load_rows(load, loader, load->chunk.first_row, run->first_row + run->rows - 1, err)) {
+        if (clock_ms() >= deadline_ms ||
+            part_await(load->transfer, run->number + 1, deadline_ms, &next, &later) != SPOOL_CHUNK)
+            return loader->finish(loader, err);
+        if (!load_read(load, &next, err))
+            return false;
+        stage_extend_run(run, &next);
+    }
+    return false;
 }

@@ -97,6 +97,7 @@ struct transfer {
     struct part **order; /* parents first */
     bool deferring;      /* foreign keys, until the commit */
     bool has_staged;
+    bool met_bad_row; /* that the stage refused */
 };
 
 /* attempt.c */
@@ -186,8 +187,12 @@ struct sieve {
 bool sift(struct db *db, const struct sieve *sieve, int64_t first, int64_t last, struct error *err);
 
 /* stage.c, stage_send.c and stage_check.c: step 2. */
-/* Sends the chunk that was read. `carefully`, it finds the rows that the server refuses. */
-bool stage_send_rows(struct load *load, bool carefully, struct error *err);
+/* A run of chunks is staged as one: it has the last one's number, and the sum of their rows and checksums. */
+void stage_extend_run(struct chunk *run, const struct chunk *next);
+/* Sends the chunk that was read, which begins the run, and those that follow until the deadline. */
+bool stage_send_run(struct load *load, int64_t deadline_ms, struct chunk *run, struct error *err);
+/* Sends just that chunk, and finds the rows that the server refuses. */
+bool stage_send_carefully(struct load *load, struct error *err);
 const char *stage_name(struct transfer *transfer);
 bool stage_fill(struct transfer *transfer, struct error *err);
 /* Fails with ERROR_STAGE unless the stage holds just the manifest's rows. */

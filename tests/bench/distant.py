@@ -43,7 +43,7 @@ class Distance:
 def distance(rig):
     src = filled(rig)
     expected = sums(src)
-    for engine, routes in [("postgresql", ["auto", "staged"]), ("mariadb", ["auto"])]:
+    for engine, modes in [("postgresql", ["append", "upsert"]), ("mariadb", ["append"])]:
         dst = rig.database(engine)
         link = Distance(dst)
 
@@ -58,9 +58,9 @@ def distance(rig):
                 before = link.turns
                 run_job(far, payload({"table": "t", "where": f"id > {first} AND id <= {first} + 100"}))
             print(f"| A warm 100-row job into {engine} | {link.turns - before} round trips | |", flush=True)
-            for route in routes:
-                job = payload("t", route=route)
+            for mode in modes:
+                job = payload("t", mode=mode)
                 contenders = {"Waybill": lambda: run_job(far, job), "on loopback": lambda: run_job(near, job)}
                 seconds = race(contenders, lambda: (create(dst), rig.settle()), check)
-                report(f"Append into {engine} 50 ms away, route {route}", seconds)
+                report(f"{mode.title()} into {engine} 50 ms away", seconds)
         dst.run("DROP TABLE t")

@@ -1,6 +1,7 @@
 """Links to the target that break at the worst moments."""
 import itertools
 import threading
+import time
 
 import pytest
 
@@ -275,3 +276,22 @@ def test_suite_catches_a_build_that_does_not_reconcile(waybill, books, relay):
 
     with pytest.raises(Misapplied, match=r"found \[\(1, 6, 3, 12\)\]"):
         books.settle(books.post())
+
+
+@pytest.mark.parametrize("engine", ["postgresql", "mariadb"])
+@pytest.mark.parametrize("bad_rows", [0, 1])
+def test_chunks_that_went_to_a_distant_target_together_are_not_sent_again(waybill, pair, relay, engine, bad_rows):
+    _, dst = pair("postgresql", engine)
+    dst.run(f"CREATE TABLE t (n integer PRIMARY KEY, note text, host {'inet4' if engine == 'mariadb' else 'inet'})")
+    link, records = relay(dst), []
+    cut = link.when(final_commit(), CUT, then=lambda: records.append((dst.count("waybill_chunk"), link.sent)))
+    link.on_request = lambda end, data: time.sleep(0.025 * (len(data) < 2000)) or cut(end, data)
+    host = f"CASE n WHEN {2000 * bad_rows} THEN 'bad' ELSE '10.0.0.1' END"
+    query = f"SELECT n, repeat('x', 1000) AS note, {host} AS host FROM generate_series(1, 3000) n"
+    waybill.start()
+
+    job = waybill.done(waybill.submit(payload(query, "t", mode="upsert", max_rejects=1)))
+
+    ((rows, sent),) = records
+    assert (job.attempt, job.result["rejected"], dst.count("t")) == (2, bad_rows, 3000 - bad_rows)
+    assert rows == (job.manifest["chunks"] if bad_rows else 1) and link.sent - sent < 100_000

@@ -193,4 +193,5 @@ def test_the_package(tmp_path):
         the_journal_tells_each_story(admin)
         reload_and_stop_in_mid_transfer(admin)
         the_watchdog_replaces_a_frozen_daemon(admin)
+        a_file_outside_the_sandbox_is_explained(admin)
         removal_loses_no_data(admin)
