@@ -120,3 +120,27 @@ def test_the_server_ends_a_bundle_whose_client_went_silent(waybill, database, re
     enqueue(waybill, [*notes(1, JOBS), waiting, *notes(JOBS + 1, 2 * JOBS)])
     trap.wait()
     until(lambda: dst.value("SELECT pg_try_advisory_xact_lock(7)"), timeout=10)
+
+
+@pytest.mark.parametrize("place", [17, 60])
+def test_a_step_fails_while_its_count_is_awaited(waybill, database, place):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    waybill.start(workers=1)
+    enqueue(waybill, [note(number * (number != place), expect_rows=1) for number in range(1, JOBS + 1)])
+    all_done(waybill, dst, JOBS - 1)
+    assert waybill.job(place).abandon_reason == "constraint violated"
+
+
+def test_the_target_goes_down_between_bundles(waybill, database, relay):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    link = relay(dst)
+    waybill.start(workers=1)
+    enqueue(waybill, notes(1, JOBS))
+    waybill.drain()
+    link.down = True
+    link.cut_all()
+    enqueue(waybill, notes(JOBS + 1, 2 * JOBS))
+    until(lambda: waybill.queue.count("waybill.outage"))
+    link.down = False
+    all_done(waybill, dst, 2 * JOBS)
+    assert waybill.queue.value("SELECT max(try_count) FROM waybill.job") == 1

@@ -279,8 +279,8 @@ def test_suite_catches_a_build_that_does_not_reconcile(waybill, books, relay):
 
 
 @pytest.mark.parametrize("engine", ["postgresql", "mariadb"])
-@pytest.mark.parametrize("bad_rows", [0, 1])
-def test_chunks_that_went_to_a_distant_target_together_are_not_sent_again(waybill, pair, relay, engine, bad_rows):
+@pytest.mark.parametrize("route, bad_rows", [("auto", 0), ("auto", 1), ("staged", 0)])
+def test_chunks_sent_to_a_distant_target_are_not_sent_again(waybill, pair, relay, engine, route, bad_rows):
     _, dst = pair("postgresql", engine)
     dst.run(f"CREATE TABLE t (n integer PRIMARY KEY, note text, host {'inet4' if engine == 'mariadb' else 'inet'})")
     link, records = relay(dst), []
@@ -290,8 +290,17 @@ def test_chunks_that_went_to_a_distant_target_together_are_not_sent_again(waybil
     query = f"SELECT n, repeat('x', 1000) AS note, {host} AS host FROM generate_series(1, 3000) n"
     waybill.start()
 
-    job = waybill.done(waybill.submit(payload(query, "t", mode="upsert", max_rejects=1)))
+    job = waybill.done(waybill.submit(payload(query, "t", mode="upsert", max_rejects=1, route=route)))
 
     ((rows, sent),) = records
     assert (job.attempt, job.result["rejected"], dst.count("t")) == (2, bad_rows, 3000 - bad_rows)
-    assert rows == (job.manifest["chunks"] if bad_rows else 1) and link.sent - sent < 100_000
+    assert rows == (job.manifest["chunks"] if bad_rows or route == "staged" else 1) and link.sent - sent < 100_000
+
+
+def test_direct_route_holds_no_transaction_open_for_a_source_that_pauses(waybill, books):
+    books = books("postgresql")
+    waybill.start()
+    pausing = "generate_series(1, 1000) n, pg_sleep(CASE n WHEN 900 THEN 61.5 ELSE 0 END)"
+    number = books.post(rows=1000, width=1000, source=pausing)
+    until(books.target.stages, timeout=90)
+    assert books.settle(number).attempt == 1

@@ -2,6 +2,7 @@
 import pytest
 
 from harness.bundles import create_notes, enqueue, note, notes
+from harness.relay import CUT, final_commit
 from harness.util import until
 from harness.waybill import mark, payload, script
 
@@ -135,3 +136,50 @@ def test_a_batch_that_loses_the_race_for_a_tables_first_turn_is_extracted_again(
     rival.execute("COMMIT")
 
     assert waybill.done(number).generation == 2 and dst.run("SELECT n FROM log") == [(3,)]
+
+
+def test_a_doubt_is_settled_for_a_job_that_may_no_longer_run(waybill, pair, relay):
+    _, dst = pair("postgresql", "postgresql")
+    relay(dst).when(final_commit(), CUT)
+    waybill.start(retry_delay="1h")
+    job = waybill.first_attempt(mark(1))
+    waybill.daemons[0].stop()
+    del waybill.connections["src"]
+
+    waybill.start()
+    waybill.queue.run("SELECT waybill.retry(%s)", [job.id])
+
+    assert (job.outcome, waybill.finish(job.id).abandon_reason) == ("unresolved", "unknown connection")
+    assert dst.run("SELECT state FROM waybill_ledger") == [("fenced",)] and dst.count("log") == 0
+
+
+def test_a_working_compare_can_be_abandoned(waybill, dst):
+    number = waybill.submit(payload("SELECT 1 AS n FROM pg_sleep(60)", "log"), kind="compare")
+    waybill.await_job(number, lambda job: job.phase == "compare")
+    waybill.queue.run("SELECT waybill.abandon(%s, 'enough')", [number])
+    assert waybill.finish(number).abandon_reason == "enough"
+
+
+def test_nothing_is_applied_until_the_rows_set_aside_are_recorded(waybill, dst):
+    waybill.queue.run("ALTER TABLE waybill.reject RENAME TO away")
+    number = waybill.submit(payload("SELECT 2 AS n", apply=INSERT["sql"], max_rejects=1), max_tries=100)
+    waybill.await_job(number, lambda job: "could not record" in (job.last_error or ""))
+    assert dst.count("log") == 1
+    waybill.queue.run("ALTER TABLE waybill.away RENAME TO reject")
+    waybill.done(number)
+    assert dst.count("log") == 2
+
+
+def test_rows_are_not_set_aside_because_of_a_cycle(waybill, dst):
+    src, _ = waybill.connections["src"]
+    for database in (src, dst):
+        database.run("CREATE TABLE a (n int PRIMARY KEY); CREATE TABLE b (n int PRIMARY KEY REFERENCES a)")
+    dst.run("ALTER TABLE a ADD FOREIGN KEY (n) REFERENCES b")
+    waybill.refuse(payload({"tables": ["a", "b"]}, max_rejects=1), "constraint violated", "form a cycle")
+
+
+def test_a_ledger_that_cannot_be_pruned_is_reported(waybill, dst):
+    dst.run(f"REVOKE DELETE ON waybill_ledger FROM {dst.user}")
+    waybill.queue.run("DELETE FROM waybill.job; UPDATE waybill.prunable SET archived_at = '2000-01-01'")
+    waybill.daemons[0].await_log("could not prune")
+    assert waybill.queue.count("waybill.prunable") == dst.count("waybill_ledger") == 1

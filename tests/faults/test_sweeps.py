@@ -9,6 +9,7 @@ from harness.databases import ENGINES, SERVER_ENGINES
 from harness.injector import FAIL, FREEZE, KILL
 from harness.relay import CUT, LOSE_REPLY, ORPHAN, final_commit
 from harness.util import send_signal, until
+from harness.waybill import payload
 
 
 def anything(link, data):
@@ -115,6 +116,21 @@ def test_each_write_to_disk_fails(waybill, books, injector, route, place):
 
     assert sweep(run) > 8
     books.await_tidy()
+
+
+def test_each_write_to_the_spool_of_several_tables_fails(waybill, pair, injector):
+    src, dst = pair("postgresql", "postgresql")
+    src.run("CREATE TABLE a AS SELECT 1 AS n; CREATE TABLE b AS SELECT 2 AS n")
+    waybill.start(workers=1, retry_delay="1ms")
+
+    def run(skip):
+        injector.arm(FAIL, waybill.spool, skip=skip)
+        waybill.done(waybill.submit(payload({"tables": "*"})))
+        injector.disarm()
+        assert dst.count("a") == dst.count("b") == skip + 1
+        return injector.victim()
+
+    assert sweep(run) > 8
 
 
 @pytest.mark.parametrize("engine, route", itertools.product(ENGINES, ROUTES))
