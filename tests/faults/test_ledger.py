@@ -7,6 +7,7 @@ from harness.util import until
 from harness.waybill import mark, payload, script
 
 INSERT = script("INSERT INTO log VALUES (2)")
+NO_CREATE = "REVOKE CREATE ON SCHEMA public FROM PUBLIC, pg_database_owner"
 
 
 @pytest.fixture
@@ -59,13 +60,13 @@ def test_a_row_that_will_not_stay_is_left_to_a_person(waybill, dst):
     "sql, cure",
     [
         ("REVOKE ALL ON waybill_ledger FROM {}", "Grant this login SELECT, INSERT"),
-        ("REVOKE CREATE ON SCHEMA public FROM pg_database_owner", "create and drop tables"),
-        ("DROP TABLE waybill_ledger; REVOKE CREATE ON SCHEMA public FROM pg_database_owner", "may create tables"),
+        (NO_CREATE, "create and drop tables"),
+        (f"DROP TABLE waybill_ledger; {NO_CREATE}", "may create tables"),
         ("ALTER TABLE log ADD waybill_row integer", "Rename that column"),
     ],
 )
 def test_a_target_that_cannot_be_staged_in_says_why(waybill, dst, sql, cure):
-    dst.run(sql.format(dst.user))
+    dst.server.admin(sql.format(dst.user), database=dst.name)
     job = waybill.finish(waybill.submit(mark(2, route="staged")))
     assert job.status == "abandoned" and cure in job.last_error and dst.count("log") == 1
 
