@@ -107,7 +107,7 @@ coverage:
 soak:
 	@contrib/deps.sh build test
 	@$(MAKE) -s -j$(JOBS) test-programs
-	WAYBILL_FAULTS=10000 $(PYTEST) -s --timeout=0 tests/faults/test_chaos.py
+	WAYBILL_FAULTS=10000 $(PYTEST) -rP --timeout=0 --show-capture=log --log-level=INFO tests/faults/test_chaos.py
 
 $(BUILD)/tests/fuzz/%: tests/fuzz/%.c $(LIB_OBJECTS) $(BUILD)/daemon/message.o
 	@mkdir -p $(@D)

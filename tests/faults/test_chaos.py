@@ -1,5 +1,6 @@
 """Random faults over three daemons. WAYBILL_FAULTS sets how many, and WAYBILL_SEED which."""
 import collections
+import logging
 import os
 import random
 import signal
@@ -145,8 +146,8 @@ def test_chaos(waybill, database, relay):
     late = chaos.calm()
 
     outcomes = waybill.queue.run("SELECT status, abandon_reason, count(*), sum(attempt) FROM waybill.job GROUP BY 1, 2")
-    print(
-        f"\nseed {SEED}: {len(chaos.struck)} faults: {dict(collections.Counter(chaos.struck))}\n"
+    logging.info(
+        f"seed {SEED}: {len(chaos.struck)} faults: {dict(collections.Counter(chaos.struck))}\n"
         f"(status, reason, jobs, attempts): {outcomes}\n"
         f"(MiB, descriptors) of supervisor and worker: {early} after a quarter, {late} at the end"
     )
