@@ -87,3 +87,39 @@ def test_each_exchange_of_sql_that_commits_by_itself(waybill, database, relay, e
         assert (job.status, dst.value("SELECT n FROM total")) in [("done", 1), ("failed", 0), ("failed", 1)]
 
     assert sweep(waybill, relay(dst), run) > 6
+
+
+@pytest.mark.parametrize("first_fate", ["abandoned", "half committed"])
+def test_each_exchange_after_an_operators_retry(waybill, pair, relay, first_fate):
+    """The ledger row then has an old fence, or a claim that a person has undone."""
+    _, dst = pair("postgresql", "postgresql")
+    dst.run("CREATE TABLE total AS SELECT 0 AS n; CREATE TABLE gate (n integer)")
+    link = relay(dst)
+    waybill.start(workers=1, retry_delay="1ms")
+    gate = {"sql": "SELECT 1 FROM gate", "expect_rows": 1}
+
+    def retry(number, skip):
+        trap = link.when(b"", CUT, skip=skip)
+        waybill.queue.run("SELECT waybill.retry(%s)", [number])
+        job = waybill.await_job(number, lambda job: job.finished_at or job.halfway)
+        link.on_request = None
+        return job, trap
+
+    for skip in itertools.count():
+        dst.run("DELETE FROM gate; UPDATE total SET n = 0")
+        if first_fate == "abandoned":
+            number = waybill.refuse(payload("SELECT 1 AS n", apply=[gate, ADD]), "unexpected row count").id
+            retry(number, 10**9)
+        else:
+            number = waybill.submit({"connection": "dst", "steps": ["COMMIT", gate, ADD]}, kind="sql")
+            waybill.await_job(number, lambda job: job.halfway and job.status == "failed")
+            waybill.queue.run("SELECT waybill.resolve(%s, 'incomplete')", [number])
+        dst.run("INSERT INTO gate VALUES (1)")
+
+        job, trap = retry(number, skip)
+
+        total = dst.value("SELECT n FROM total")
+        assert (job.status, total) == ("done", 1) or (job.halfway and total <= 1 and first_fate != "abandoned")
+        if not trap.link:
+            break
+    assert skip > 10
