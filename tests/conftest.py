@@ -53,6 +53,9 @@ def database(request, tmp_path, cleanup):
             made = PostgresDatabase(
                 server or request.getfixturevalue("postgres"), **{"odbc": engine == "psqlodbc", **options}
             )
+            if not server:
+                # Thousands of them would fill the disk, and keep autovacuum busy.
+                cleanup.callback(made.server.admin, f"DROP DATABASE IF EXISTS {made.name} WITH (FORCE)")
         cleanup.callback(made.close)
         return made
 
