@@ -1,7 +1,9 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <sys/param.h>
+#include <xxhash.h>
 
 void text_copy(char *destination, size_t capacity, const char *text)
 {
@@ -199,4 +201,11 @@ bool uuid_decode(struct buffer *buffer, const char *text, size_t size)
         if ((i && *text++ != '-') || !hex_decode(buffer, text, 2 * uuid_groups[i]))
             return false;
     return true;
+}
+
+const char *text_digest(const char *text, struct arena *arena)
+{
+    XXH128_hash_t hash = XXH3_128bits(text, strlen(text));
+
+    return arena_printf(arena, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
 }

@@ -13,6 +13,8 @@ char *text_trim(char *text);
 /* ASCII only, in place. */
 char *text_lower(char *text);
 bool text_starts(const char *text, const char *prefix);
+/* A 128-bit hash, as 32 hexadecimal digits. Targets store these, so it cannot change. */
+const char *text_digest(const char *text, struct arena *arena);
 
 /* For a file that a person saved: fails if it is UTF-16, and terminates it. */
 bool text_check_saved(struct buffer *file, struct error *err);

@@ -5,6 +5,8 @@
 #include <strings.h>
 #include <sys/param.h>
 
+#include "db/pq.h"
+
 #define PAGE_BYTES ((int64_t)(4 * MIB))
 #define VALUE_OVERHEAD 24
 #define UNBOUNDED_GUESS ((int64_t)(32 * KIB))
@@ -100,6 +102,14 @@ bool sql_any_joined(struct db *db, const char *from, bool *any, struct error *er
 
     *any = rows_integer(&count, 0, 0);
     return asked;
+}
+
+bool sql_select_often(struct db *db, struct arena *arena, const char *sql, struct params params,
+                      struct rows *rows, struct error *err)
+{
+    return db_collect(db, arena,
+                      &(struct statement){.sql = sql, .params = params, .repeated = pq_connection(db)}, rows,
+                      err);
 }
 
 const char *sql_select_names(struct db *db, struct arena *arena, const char *sql, struct params params)

@@ -29,6 +29,10 @@ bool sql_select_first(struct db *db, struct arena *arena, int64_t limit, const c
 /* Whether "FROM `from`" has any row. They are counted: asked for only the first, a server may join in a way
  * that takes quadratic time if there is none. */
 bool sql_any_joined(struct db *db, const char *from, bool *any, struct error *err);
+/* For a catalogue query that takes longer to plan than to run: it stays prepared where the driver keeps many.
+ */
+bool sql_select_often(struct db *db, struct arena *arena, const char *sql, struct params params,
+                      struct rows *rows, struct error *err);
 /* The values that a query gives, with commas between. NULL if there are none, or it fails. */
 const char *sql_select_names(struct db *db, struct arena *arena, const char *sql, struct params params);
 /* An `index_stage` in standard SQL. */

@@ -3,7 +3,6 @@
 #include <sqlext.h>
 #include <strings.h>
 
-#include "db/pq.h"
 #include "dialect/sql.h"
 
 /* The places of what ODBC's catalogue functions return. */
@@ -107,11 +106,7 @@ bool tables_references(struct db *db, struct arena *arena, const struct table_na
     struct rows keys;
 
     if (db->dialect->list_references)
-        return db_collect(db, arena,
-                          &(struct statement){.sql = db->dialect->list_references,
-                                              .params = name,
-                                              .repeated = pq_connection(db)},
-                          rows, err);
+        return sql_select_often(db, arena, db->dialect->list_references, name, rows, err);
     if (!db_collect(db, arena, &(struct statement){.call = CALL_REFERENCES, .params = name}, &keys, err))
         return false;
     *rows = (struct rows){keys.count, REFERENCE_CASCADES + 1, NULL};

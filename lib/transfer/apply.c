@@ -100,6 +100,13 @@ static bool delete_all(struct transfer *transfer, bool merged, struct error *err
     return true;
 }
 
+bool apply_check_deferred(struct transfer *transfer, struct error *err)
+{
+    const char *sql = transfer->part->plan.target.check_now;
+
+    return transfer->deferring || !sql || db_execute(transfer->target, sql, NO_PARAMS, err);
+}
+
 bool apply_tables(struct transfer *transfer, struct writer writer, struct error *err)
 {
     transfer->part = NULL;

@@ -6,7 +6,6 @@
  * store.
  */
 #include <inttypes.h>
-#include <xxhash.h>
 
 #include "base/secrets.h"
 #include "base/text.h"
@@ -15,13 +14,6 @@
 #include "transfer/transfer.h"
 
 #define CURSOR_FORMAT 1
-
-static const char *digest_of(const char *text, struct arena *arena)
-{
-    XXH128_hash_t hash = XXH3_128bits(text, strlen(text));
-
-    return arena_printf(arena, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
-}
 
 static const char *source_words(const struct payload *table, struct arena *arena)
 {
@@ -47,7 +39,7 @@ static const char *cursor_id(const struct payload *table, struct arena *arena)
                   table->cursor, table->mode);
     for (size_t i = 0; i < table->source.columns.count; i++)
         buffer_printf(&text, "\n%s", table->source.columns.names[i]);
-    return digest_of(buffer_text(&text), arena);
+    return text_digest(buffer_text(&text), arena);
 }
 
 /* All that decides what a source row becomes. When it changes, every row is read again. */
@@ -61,7 +53,7 @@ static const char *fingerprint(struct transfer *transfer, const struct plan *pla
     for (const struct route *route = plan->routes; route < plan->routes + plan->source->width; route++)
         buffer_printf(&text, "\n%s %s %s %u %zu", route->source->name, route->source->declared, route->name,
                       route->conversions, column_list_index(&plan->key, route->target));
-    return digest_of(buffer_text(&text), &transfer->arena);
+    return text_digest(buffer_text(&text), &transfer->arena);
 }
 
 static bool is_sound(const json_t *mark)

@@ -91,8 +91,7 @@ static bool write_table(void *context, struct error *err)
 {
     struct transfer *transfer = ((struct direct *)context)->transfer;
 
-    if (load_table(context, err) &&
-        (transfer->deferring || plan_check_deferred(transfer->target, &transfer->part->plan, err)))
+    if (load_table(context, err) && apply_check_deferred(transfer, err))
         return true;
     /* From a stage, the row that the server refused can be found; and INSERT may work where COPY does not. */
     if (err->from_server && error_reason(err))

@@ -119,7 +119,7 @@ static bool merge_rows(void *context, int64_t first, int64_t last, struct error 
     sql.size = 0;
     add_insert(merge->transfer, &sql, &update);
     if (!db_change(db, buffer_text(&sql), NO_PARAMS, &inserted, err) ||
-        (!merge->transfer->deferring && !plan_check_deferred(db, plan, err)))
+        !apply_check_deferred(merge->transfer, err))
         return false;
     merge->tally->updated += updated;
     merge->tally->inserted += inserted;

@@ -307,11 +307,6 @@ void plan_close_identity(struct db *db, const struct plan *plan)
         link_cut(db->link);
 }
 
-bool plan_check_deferred(struct db *db, const struct plan *plan, struct error *err)
-{
-    return !plan->target.check_now || db_execute(db, plan->target.check_now, NO_PARAMS, err);
-}
-
 const char *plan_name_row(const struct plan *plan, int64_t number, const struct value *row,
                           struct arena *arena)
 {

@@ -43,8 +43,6 @@ bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err)
  * failure. */
 bool plan_open_identity(struct db *db, const struct plan *plan, struct error *err);
 void plan_close_identity(struct db *db, const struct plan *plan);
-/* After writing: brings up now what would otherwise fail the COMMIT. */
-bool plan_check_deferred(struct db *db, const struct plan *plan, struct error *err);
 
 /* Fits a source row to the columns written. A refusal names the column and the row. */
 bool plan_fit_row(const struct plan *plan, int64_t number, const struct value *row, struct row_space *fitted,

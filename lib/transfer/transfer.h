@@ -217,6 +217,8 @@ struct writer {
 
 /* Once all are taken: deletes from the tables and writes them, in an order that their foreign keys allow. */
 bool apply_tables(struct transfer *transfer, struct writer writer, struct error *err);
+/* After writing: brings up now what would otherwise fail the COMMIT, unless a cycle has to wait for that. */
+bool apply_check_deferred(struct transfer *transfer, struct error *err);
 /* Marks the ledger row and commits. */
 bool apply_close(struct transfer *transfer, struct error *err);
 

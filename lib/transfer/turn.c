@@ -2,9 +2,7 @@
  * The queue orders jobs by the names in their payloads, but one table can have many names. The table's own
  * row in waybill_turn makes batches that overwrite wait for each other, and stops one older than the last.
  */
-#include <inttypes.h>
-#include <xxhash.h>
-
+#include "base/text.h"
 #include "transfer/transfer.h"
 
 bool turn_take(struct transfer *transfer, struct error *err)
@@ -12,10 +10,7 @@ bool turn_take(struct transfer *transfer, struct error *err)
     static const char advance[] =
         "UPDATE waybill_turn SET started_us = ?, writes = writes + 1 WHERE table_hash = ? AND started_us <= ?";
     struct db *db = transfer->target;
-    XXH128_hash_t hash =
-        XXH3_128bits(transfer->part->plan.target_sql, strlen(transfer->part->plan.target_sql));
-    struct value table =
-        value_text(arena_printf(&transfer->arena, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64));
+    struct value table = value_text(text_digest(transfer->part->plan.target_sql, &transfer->arena));
     struct value started = value_integer(spool_header(transfer->spool)->started_us);
     struct rows known;
     int64_t affected;

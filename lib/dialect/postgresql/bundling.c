@@ -1,5 +1,4 @@
 /* Many small jobs in one libpq pipeline. */
-#include <ctype.h>
 #include <inttypes.h>
 #include <strings.h>
 

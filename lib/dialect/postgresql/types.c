@@ -3,7 +3,6 @@
 
 #include "batch/calendar.h"
 #include "db/copy.h"
-#include "db/pq.h"
 #include "dialect/postgresql/postgresql.h"
 
 /* Composites, and arrays and ranges of anything but types that read a literal exactly or not at all. */
@@ -170,14 +169,10 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
 {
     struct rows rows;
 
-    /* Planning it takes far longer than running it. */
-    if (!db_collect(db, arena,
-                    &(struct statement){.sql = table_sql,
-                                        .repeated = pq_connection(db),
-                                        .params = PARAMS(value_text(sql_table(db, arena, name)),
-                                                         value_text(name->schema),
-                                                         value_text(name->quoted ? NULL : name->table))},
-                    &rows, err))
+    if (!sql_select_often(db, arena, table_sql,
+                          PARAMS(value_text(sql_table(db, arena, name)), value_text(name->schema),
+                                 value_text(name->quoted ? NULL : name->table)),
+                          &rows, err))
         return false;
     *table = (struct table){.name = {rows_text(&rows, 0, SCHEMA), rows_text(&rows, 0, TABLE)},
                             .columns = ARENA_NEW(arena, struct column, rows.count),
