@@ -18,7 +18,7 @@ TESTS ?= tests
 CFLAGS ?= -O2 -g $(if $(SANITIZE),,-flto=auto -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection -fPIE)
 LDFLAGS ?= $(if $(SANITIZE),,-pie -Wl,-z,relro,-z,now)
 
-LIBRARIES = odbc odbcinst libpq libevent_core libevent_extra libsystemd jansson inih libxxhash
+LIBRARIES = odbc odbcinst libpq libevent_core libevent_extra libsystemd jansson inih libxxhash sqlite3
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 LANGUAGE = -std=gnu11 -D_GNU_SOURCE -Ilib $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 WARNINGS = -Wall -Wextra -Werror -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
@@ -54,7 +54,7 @@ $(BUILD)/sql.o: $(BUILD)/sql.c
 	$(COMPILE) -c -o $@ $<
 
 $(BUILD)/.libraries:
-	@pkg-config --exists $(LIBRARIES) 'libpq >= 14' 'jansson >= 2.13' || { echo 'Some libraries are missing or too old. Run "make deps".' >&2; exit 1; }
+	@pkg-config --exists $(LIBRARIES) 'libpq >= 14' 'jansson >= 2.13' 'sqlite3 >= 3.37' || { echo 'Some libraries are missing or too old. Run "make deps".' >&2; exit 1; }
 	@mkdir -p $(@D) && touch $@
 
 deps:

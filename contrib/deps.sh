@@ -5,7 +5,7 @@ set -eu
 packages_for() {
     case $1 in
     build) echo gcc libc6-dev pkgconf unixodbc-dev libpq-dev libevent-dev libsystemd-dev libjansson-dev \
-        libinih-dev libxxhash-dev ;;
+        libinih-dev libxxhash-dev libsqlite3-dev ;;
     demo) echo postgresql sqlite3 libsqliteodbc unixodbc python3 python3-psycopg2 ;;
     test) echo postgresql mariadb-server-core mariadb-client-core sqlite3 unixodbc odbc-postgresql odbc-mariadb libsqliteodbc \
         libcmocka-dev python3 python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 python3-pymysql \

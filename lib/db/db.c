@@ -160,6 +160,23 @@ void db_put_error(struct db *db, const char *sqlstate, long native, const char *
         link_cut(db->link);
 }
 
+bool db_refuse_several(struct error *err)
+{
+    error_put(err, ERROR_STATEMENT, "the SQL has a semicolon that may start a second statement");
+    return error_hint(
+        err,
+        "Give one statement at a time, as \"steps\" does for a sql job. Pass text that holds a semicolon in \"params\".");
+}
+
+bool db_check_params(size_t placeholders, const struct statement *statement, struct error *err)
+{
+    if (placeholders == statement->params.count)
+        return true;
+    error_put(err, ERROR_STATEMENT, "the SQL has %zu placeholders, but there are %zu parameters",
+              placeholders, statement->params.count);
+    return error_hint(err, "Over ODBC, write ? for each value in \"params\".");
+}
+
 int login_timeout_seconds(const struct login *login)
 {
     return (int)MAX(login->timeout_ms / 3000, 2);

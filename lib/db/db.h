@@ -1,6 +1,6 @@
 /*
- * One interface to a database, with ODBC or libpq behind it. Connections are in autocommit mode outside
- * db_begin() and db_commit(). After any failure, roll back before doing anything else.
+ * One interface to a database, with ODBC, libpq or SQLite behind it. Connections are in autocommit mode
+ * outside db_begin() and db_commit(). After any failure, roll back before doing anything else.
  */
 #pragma once
 
@@ -23,7 +23,7 @@ struct description {
     size_t width;
     struct described {
         const char *name;
-        const char *type_name; /* ODBC only */
+        const char *type_name; /* not libpq */
         int64_t size, scale;   /* ODBC only */
         bool is_unsigned;      /* ODBC only */
         bool not_null;         /* ODBC only */
@@ -74,7 +74,7 @@ struct statement {
     struct row_sink sink;
     /* ODBC fetches each column as text, unless this asks for an integer, a real or bytes. */
     const enum value_form *forms;
-    bool unstreamed;      /* ODBC only */
+    bool as_stored;       /* each value keeps its own form; SQLite only */
     bool first_rows_only; /* of each result; ODBC only */
     struct description *description;
 
@@ -165,7 +165,7 @@ struct loader {
     bool (*finish)(struct loader *loader, struct error *err);
     /* Unless it finished, the transaction can only be rolled back. */
     void (*free)(struct loader *loader);
-    /* Once finished: the rows that the server counted, which a trigger can make fewer; -1 if unknown. */
+    /* Once finished: the rows that the server counted, which a trigger can make fewer. */
     int64_t stored;
 };
 
@@ -196,5 +196,8 @@ int64_t rows_integer(const struct rows *rows, size_t row, size_t column);
 
 /* For drivers: records a server's or driver's complaint, in the class that the dialect gives it. */
 void db_put_error(struct db *db, const char *sqlstate, long native, const char *message, struct error *err);
+/* For a user's text that holds more than one statement. Always false. */
+bool db_refuse_several(struct error *err);
+bool db_check_params(size_t placeholders, const struct statement *statement, struct error *err);
 /* How long one attempt to connect may take, leaving time to try another host. */
 int login_timeout_seconds(const struct login *login);

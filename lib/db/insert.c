@@ -36,7 +36,7 @@ static bool flush(struct insert_loader *insert, struct error *err)
     struct statement statement = {.sql = insert->sql.data, .params = params, .repeated = true};
     bool inserted = db_run(insert->db, &statement, err);
 
-    insert->loader.stored += insert->loader.stored < 0 ? 0 : statement.affected;
+    insert->loader.stored += statement.affected;
     *last_comma = ',';
     /* Wide rows fill the bytes first. Settling on that many lets one prepared statement serve. */
     if (insert->rows > 1 && insert->bytes.size > STATEMENT_BYTES / 2 && insert->rows < insert->capacity)
@@ -103,12 +103,11 @@ struct loader *insert_loader(struct db *db, const struct insert_style *style)
     struct insert_loader *insert = memory_new(sizeof(*insert));
     AUTO(buffer_free) struct buffer row = {0};
 
-    *insert =
-        (struct insert_loader){.loader = {insert_add, insert_finish, insert_free, style->uncounted ? -1 : 0},
-                               .db = db,
-                               .width = style->width,
-                               .all_text = style->all_text,
-                               .capacity = MAX(style->max_params / style->width, 1)};
+    *insert = (struct insert_loader){.loader = {insert_add, insert_finish, insert_free, 0},
+                                     .db = db,
+                                     .width = style->width,
+                                     .all_text = style->all_text,
+                                     .capacity = MAX(style->max_params / style->width, 1)};
     insert->borrowed = memory_new(style->width * sizeof(bool));
     insert->values = memory_new(insert->capacity * style->width * sizeof(struct value));
     for (size_t i = 0; i < style->width; i++)

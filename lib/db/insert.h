@@ -9,8 +9,7 @@ struct insert_style {
     const char *const *placeholders;
     size_t width;
     size_t max_params;
-    bool uncounted; /* the driver will not say how many rows were stored */
-    bool all_text;  /* the server infers each type, and reads its written form */
+    bool all_text; /* the server infers each type, and reads its written form */
 };
 
 struct loader *insert_loader(struct db *db, const struct insert_style *style);

@@ -106,13 +106,8 @@ static bool check_param_count(struct run *run)
 {
     SQLSMALLINT wanted;
 
-    if (!odbc_check(run, SQLNumParams(run->handle, &wanted)))
-        return false;
-    if ((size_t)wanted == run->statement->params.count)
-        return true;
-    error_put(run->err, ERROR_STATEMENT, "the SQL has %d placeholders, but there are %zu parameters", wanted,
-              run->statement->params.count);
-    return error_hint(run->err, "Over ODBC, write ? for each value in \"params\".");
+    return odbc_check(run, SQLNumParams(run->handle, &wanted)) &&
+           db_check_params((size_t)wanted, run->statement, run->err);
 }
 
 static bool run_prepared(struct run *run)
@@ -126,16 +121,26 @@ static bool run_prepared(struct run *run)
         if (!new_handle(run))
             return false;
         odbc->prepared = run->handle;
-        /* One driver would stream a statement that begins with WITH, and never run it if it returns no
-         * columns. */
-        if (run->statement->unstreamed)
-            SQLSetStmtAttr(run->handle, SQL_ATTR_CURSOR_TYPE, as_attribute(SQL_CURSOR_STATIC), 0);
         buffer_add_text(&odbc->prepared_sql, sql);
         if (!odbc_check(run, send_sql(run, sql, true)) ||
             (run->statement->verbatim && !check_param_count(run)))
             return false;
     }
     return odbc_bind(run) && read_results(run, SQLExecute(run->handle));
+}
+
+/* The client library of MariaDB and MySQL would send the server any of the daemon's files. */
+static bool check_sends_no_file(const char *sql, struct error *err)
+{
+    static const char *const words[] = {"LOAD", "LOCAL", "INFILE"};
+
+    for (size_t i = 0; i < COUNT(words); i++)
+        if (!(sql = strcasestr(sql, words[i])))
+            return true;
+    error_put(err, ERROR_FORBIDDEN, "LOAD DATA LOCAL INFILE would read a file of the daemon's");
+    return error_hint(
+        err,
+        "Put the file on the server and leave out LOCAL. If those words are only text, pass it in \"params\".");
 }
 
 bool odbc_run(struct db *db, struct statement *statement, struct error *err)
@@ -146,6 +151,8 @@ bool odbc_run(struct db *db, struct statement *statement, struct error *err)
     if (statement->call == CALL_BEGIN || statement->call == CALL_COMMIT || statement->call == CALL_ROLLBACK)
         return odbc_transact(run.odbc, statement->call, err);
 
+    if (statement->verbatim && !check_sends_no_file(statement->sql, err))
+        return false;
     /* Run directly, a text that cannot be prepared is sent as it is by one driver, and can hang it. */
     if (statement->repeated || statement->verbatim) {
         if (!(succeeded = run_prepared(&run)) || !statement->repeated)

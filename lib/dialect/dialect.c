@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "db/lite.h"
 #include "db/odbc.h"
 #include "db/pq.h"
 
@@ -97,6 +98,7 @@ static bool open_session(const struct connection_config *connection, struct logi
     link_enter(login->link);
     if (opened && connection->odbc) {
         login->address = with_driver_options(connection->odbc, login->access, &arena);
+        lite_watch();
         opened = odbc_open(login, db, err);
     } else if (opened) {
         login->address = connection->postgresql;
@@ -113,6 +115,8 @@ static bool open_session(const struct connection_config *connection, struct logi
     if (!find_dialect(connection->dialect ? connection->dialect : (*db)->product, &(*db)->dialect, err))
         (*db)->dialect = &generic_dialect;
     *err = (struct error){0};
+    if (!lite_adopt(db, (*db)->dialect == &sqlite_dialect, err))
+        return false;
     (*db)->manners = (*db)->dialect->manners;
     (*db)->quote = (*db)->dialect->quote;
     (*db)->folding = (*db)->dialect->folding;

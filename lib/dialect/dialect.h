@@ -189,8 +189,6 @@ struct dialect {
     bool (*rollback_failed)(struct db *db);
     const struct bundling *bundling;
     bool sets_isolation_first; /* SET TRANSACTION comes before the transaction, not in it */
-    /* Rewrites a user's text so that the driver reads it as the server would. */
-    const char *(*plain_text)(const char *sql, struct arena *arena);
 
     /* For cursors. Any of these may be NULL. */
     /* SQL for the exact text of an expression of the column's type; for a loose column, as a literal. */

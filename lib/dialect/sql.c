@@ -58,11 +58,6 @@ const char *sql_both(struct arena *arena, const char *first, const char *second)
     return first && second ? arena_printf(arena, "(\n%s\n) AND (%s)", first, second) : first ? first : second;
 }
 
-const char *sql_plain_text(const struct db *db, const char *sql, struct arena *arena)
-{
-    return db->dialect->plain_text ? db->dialect->plain_text(sql, arena) : sql;
-}
-
 bool sql_list_open(struct db *db, struct arena *arena, const char *const queries[2], struct rows *names,
                    bool *visible, struct error *err)
 {
@@ -237,14 +232,6 @@ struct loader *sql_array_loader(struct db *db, const char *table, const struct c
         send_as(&sent[i], &arena);
     }
     return array_loader(db, table, sent, columns->count, most_rows, between);
-}
-
-bool sql_refuse_several(struct error *err)
-{
-    error_put(err, ERROR_STATEMENT, "the SQL has a semicolon that may start a second statement");
-    return error_hint(
-        err,
-        "Give one statement at a time, as \"steps\" does for a sql job. Pass text that holds a semicolon in \"params\".");
 }
 
 bool sql_describe(struct db *db, struct arena *arena, const char *query, struct params params,

@@ -14,8 +14,6 @@ bool sql_type(struct db *db, struct arena *arena, struct type type, const char *
 const char *sql_remainder(const struct db *db, struct arena *arena, const char *dividend, int64_t divisor);
 /* Both conditions, of which either may be NULL. */
 const char *sql_both(struct arena *arena, const char *first, const char *second);
-/* A text that holds a user's SQL, as the driver must be given it. */
-const char *sql_plain_text(const struct db *db, const char *sql, struct arena *arena);
 /* A `list_open` of two queries: one that gives a row if the transactions are visible, and the list. */
 bool sql_list_open(struct db *db, struct arena *arena, const char *const queries[2], struct rows *names,
                    bool *visible, struct error *err);
@@ -63,8 +61,6 @@ void sql_add_source(const struct db *db, struct buffer *sql, const struct select
 struct loader *sql_array_loader(struct db *db, const char *table, const struct column_list *columns,
                                 void (*send_as)(struct array_column *, struct arena *), size_t most_rows,
                                 char between);
-/* For a user's text that holds more than one statement. Always false. */
-bool sql_refuse_several(struct error *err);
 /* Runs a user's query for no rows, to learn its columns. */
 bool sql_describe(struct db *db, struct arena *arena, const char *query, struct params params,
                   struct description *description, struct error *err);

@@ -125,7 +125,7 @@ bool stream_check_enclosed(const char *sql, struct error *err)
 
     for (; at && *at && depth >= 0; at = skip_token(at)) {
         if (*at == ';')
-            return sql_refuse_several(err);
+            return db_refuse_several(err);
         depth += (*at == '(') - (*at == ')');
     }
     if (at && !depth)

@@ -154,11 +154,10 @@ static bool read_highest(const struct source *source, const struct column *colum
     buffer_printf(&sql, "SELECT %s AS waybill_bound",
                   db->dialect->bound_text ? db->dialect->bound_text(arena, column, highest) : highest);
     sql_add_source(db, &sql, &selection);
-    if (!db_collect(db, arena,
-                    &(struct statement){.sql = sql_plain_text(db, buffer_text(&sql), arena),
-                                        .params = selection.params,
-                                        .verbatim = true},
-                    &rows, err))
+    if (!db_collect(
+            db, arena,
+            &(struct statement){.sql = buffer_text(&sql), .params = selection.params, .verbatim = true},
+            &rows, err))
         return false;
     *literal = rows_text(&rows, 0, 0);
     if (*literal && !is_numeric(column) && !(column->type.traits & TRAIT_LOOSE) && !column->is_row_version)

@@ -70,7 +70,7 @@ static bool load_table(struct direct *direct, struct error *err)
             part_await(transfer, number, direct->started_ms + DIRECT_LIMIT_MS, &chunk, err);
 
         if (next == SPOOL_END && loader->finish(loader, err)) {
-            tally->inserted = loader->stored < 0 ? tally->inserted : loader->stored;
+            tally->inserted = loader->stored;
             return true;
         }
         if (next != SPOOL_CHUNK)

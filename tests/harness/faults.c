@@ -8,6 +8,7 @@
 #include <libpq-fe.h>
 #include <signal.h>
 #include <sqlext.h>
+#include <sqlite3.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -123,6 +124,13 @@ SQLRETURN SQLExecDirectW(SQLHSTMT statement, SQLWCHAR *text, SQLINTEGER size)
         ascii[i] = (char)text[i];
     strike(ascii);
     return REAL(SQLExecDirectW)(statement, text, size);
+}
+
+int sqlite3_prepare_v2(sqlite3 *handle, const char *text, int size, sqlite3_stmt **compiled,
+                       const char **rest)
+{
+    strike(text);
+    return REAL(sqlite3_prepare_v2)(handle, text, size, compiled, rest);
 }
 
 PGresult *PQexec(PGconn *connection, const char *text)

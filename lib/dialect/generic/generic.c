@@ -152,7 +152,7 @@ static struct type described_type(const struct described *described)
 /* How this engine quotes is not known, so no semicolon is trusted to be inside quotes. */
 static bool check_single(const char *sql, struct error *err)
 {
-    return sql && strchr(sql, ';') ? sql_refuse_several(err) : stream_check_enclosed(sql, err);
+    return sql && strchr(sql, ';') ? db_refuse_several(err) : stream_check_enclosed(sql, err);
 }
 
 static bool describe_query(struct db *db, struct arena *arena, const char *query, struct params params,

@@ -147,7 +147,7 @@ static bool run_step(struct db *db, struct statement *statement, struct error *e
     statement->verbatim = pq_connection(db) || statement->params.count;
     return postgresql_check_single(db, statement->sql, err) &&
            (db_run(db, statement, err) ||
-            (strstr(err->message, "multiple commands") && sql_refuse_several(err))) &&
+            (strstr(err->message, "multiple commands") && db_refuse_several(err))) &&
            keep_tag(db, err);
 }
 

@@ -61,7 +61,7 @@ bool postgresql_check_single(struct db *db, const char *sql, struct error *err)
             plain = *at != ';';
         }
     }
-    return plain || sql_refuse_several(err);
+    return plain || db_refuse_several(err);
 }
 
 static bool read_text(const struct value *text, const struct type *type, struct buffer *scratch,

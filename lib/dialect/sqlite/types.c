@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "batch/calendar.h"
+#include "db/lite.h"
 #include "dialect/sqlite/sqlite.h"
 
 enum field {
@@ -111,25 +112,15 @@ static bool infer_type(struct db *db, struct arena *arena, const char *table, co
     return true;
 }
 
-/* No catalogue tells a column's collation, but a UNION that begins with the column compares by it. */
-static bool probe_collation(struct db *db, struct arena *arena, const char *table, struct column *column,
-                            struct error *err)
+/* One that only the table's own application has is of no use in a stage or a copy. */
+static const char *collation_of(struct db *db, const struct table_name *table, const char *column)
 {
-    const char *sql = arena_printf(arena,
-                                   "SELECT count(*) FROM (SELECT %s FROM %s WHERE 0"
-                                   " UNION SELECT 'a' UNION SELECT 'A' UNION SELECT 'a ' UNION SELECT 'a  ')",
-                                   sql_name(db, arena, column->name), table);
-    struct rows distinct;
+    const char *name = lite_collation(db, table, column);
 
-    if (column->type.kind != TYPE_TEXT && column->type.kind != TYPE_ANY)
-        return true;
-    /* A collation that only the table's own application has is no reason not to read it. */
-    if (!db_select(db, arena, sql, NO_PARAMS, &distinct, err))
-        return err->code == ERROR_STATEMENT;
-    column->collation = rows_integer(&distinct, 0, 0) == 3   ? " COLLATE NOCASE"
-                        : rows_integer(&distinct, 0, 0) == 2 ? " COLLATE RTRIM"
-                                                             : "";
-    return true;
+    return !name                         ? ""
+           : !strcasecmp(name, "NOCASE") ? " COLLATE NOCASE"
+           : !strcasecmp(name, "RTRIM")  ? " COLLATE RTRIM"
+                                         : "";
 }
 
 bool sqlite_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
@@ -153,15 +144,13 @@ bool sqlite_describe_table(struct db *db, struct arena *arena, const struct tabl
         *column = (struct column){
             .name = rows_text(&rows, i, NAME),
             .declared = safe_declaration(db, declared, arena),
-            .collation = "",
+            .collation = collation_of(db, &table->name, rows_text(&rows, i, NAME)),
             .type = type_of(declared),
             .key_position = key_position,
             /* Given NULL, an INTEGER PRIMARY KEY invents a value. */
             .not_null = rows_integer(&rows, i, NOT_NULL) || key_position,
             .generated = rows_integer(&rows, i, GENERATED),
         };
-        if (!probe_collation(db, arena, sql_table(db, arena, &table->name), column, err))
-            return false;
         if (!*declared && db->access == ACCESS_READ &&
             !infer_type(db, arena, sql_table(db, arena, &table->name), sql_name(db, arena, column->name),
                         column, err))
@@ -181,27 +170,14 @@ bool sqlite_describe_query(struct db *db, struct arena *arena, const char *query
     AUTO(buffer_free) struct buffer create = {0};
     struct description description;
 
-    query = sqlite_without_comments(query, arena);
     if (!sql_describe(db, arena, query, params, &description, err))
         return false;
     for (size_t i = 0; i < description.width; i++)
         buffer_printf(&create, "%sc%zu", i ? ", " : "CREATE TABLE " QUERY_TABLE " (", i);
     buffer_add_byte(&create, ')');
-
-    /*
-     * Of a text that begins with WITH, the driver runs only the first statement. With no parameter it would
-     * take that for a query to be streamed, and never run it, so the limit is one.
-     */
-    const char *fill = arena_printf(arena,
-                                    "WITH waybill_source AS (\n%s\n) INSERT INTO " QUERY_TABLE
-                                    " SELECT * FROM waybill_source LIMIT ?",
-                                    query);
-    struct value *values = ARENA_NEW(arena, struct value, params.count + 1);
-
-    for (size_t i = 0; i <= params.count; i++)
-        values[i] = i < params.count ? params.values[i] : value_integer(-1);
     if (!db_execute(db, buffer_text(&create), NO_PARAMS, err) ||
-        !db_execute(db, fill, (struct params){values, params.count + 1}, err))
+        !db_execute(db, arena_printf(arena, "INSERT INTO " QUERY_TABLE " SELECT * FROM (\n%s\n)", query),
+                    params, err))
         return false;
     *table = (struct table){.columns = ARENA_NEW(arena, struct column, description.width),
                             .width = description.width};
@@ -209,8 +185,6 @@ bool sqlite_describe_query(struct db *db, struct arena *arena, const char *query
         const char *declared = description.columns[i].type_name;
         struct column *column = &table->columns[i];
 
-        /* The driver's word for a column that declares nothing. */
-        declared = strcmp(declared, "varchar") == 0 ? "" : declared;
         *column = (struct column){.name = description.columns[i].name,
                                   .declared = safe_declaration(db, declared, arena),
                                   .collation = "",
