@@ -146,6 +146,11 @@ struct dialect {
     const char *list_tables; /* names LIKE ?, in the default schema */
     /* For each column of each foreign key to table (?, ?), in order: see enum reference_field. */
     const char *list_references;
+    /*
+     * The synonyms called ? in schema ?, in any case and the nearest first. For each: its name, the schema
+     * and name that it stands for, and the other database that they are in, or NULL.
+     */
+    const char *list_synonyms;
     /* For an engine that hides some foreign keys: a row if none is hidden from this login; and how to turn
      * their actions off and on. */
     const char *sees_all_references, *references_off, *references_on;

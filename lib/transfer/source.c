@@ -4,6 +4,9 @@
 #include "dialect/sql.h"
 #include "dialect/tables.h"
 
+/* Of one that stands for another. */
+#define SYNONYMS_LIMIT 16
+
 bool column_check_usable(const struct column *column, struct error *err)
 {
     if (!(column->type.traits & TRAIT_OPAQUE))
@@ -12,6 +15,42 @@ bool column_check_usable(const struct column *column, struct error *err)
               column->name, *column->declared ? column->declared : "unknown");
     return error_hint(err,
                       "Leave it out with \"columns\", or give it another type; a source query can cast it.");
+}
+
+/* A name that leads nowhere is an error, or a table would be created that hides the synonym. */
+static bool follow_synonyms(struct db *db, struct arena *arena, const struct table_name *given,
+                            struct table *table, struct error *err)
+{
+    struct table_name name = *given;
+    struct rows found;
+    int depth = 0;
+
+    for (; !table->width && depth < SYNONYMS_LIMIT; depth++) {
+        size_t pick = 0;
+
+        if (!db_select(db, arena, db->dialect->list_synonyms,
+                       PARAMS(value_text(name.table), value_text(name.schema)), &found, err))
+            return false;
+        while (pick < found.count && name.quoted && strcmp(rows_text(&found, pick, 0), name.table) != 0)
+            pick++;
+        if (pick == found.count)
+            break;
+        if (rows_text(&found, pick, 3)) {
+            error_put(err, ERROR_NO_TABLE, "\"%s\" is a synonym for a table in another database, \"%s\"",
+                      table_name_show(given, arena), rows_text(&found, pick, 3));
+            return error_hint(err,
+                              "Give that database a connection of its own; a source may also use a query.");
+        }
+        name = (struct table_name){rows_text(&found, pick, 1), rows_text(&found, pick, 2), .quoted = true};
+        if (!db->dialect->describe_table(db, arena, &name, table, err))
+            return false;
+    }
+    if (table->width || !depth)
+        return true;
+    error_put(err, ERROR_NO_TABLE,
+              "\"%s\" is a synonym for \"%s\", which is no table that this login can see",
+              table_name_show(given, arena), table_name_show(&name, arena));
+    return error_hint(err, "Grant this login that table, or drop the synonym.");
 }
 
 bool table_describe(struct db *db, struct arena *arena, const struct table_name *name, struct table *table,
@@ -24,7 +63,8 @@ bool table_describe(struct db *db, struct arena *arena, const struct table_name 
                   table_name_show(name, arena), limit);
         return error_hint(err, "Give a shorter name.");
     }
-    if (!db->dialect->describe_table(db, arena, name, table, err))
+    if (!db->dialect->describe_table(db, arena, name, table, err) ||
+        (db->dialect->list_synonyms && !follow_synonyms(db, arena, name, table, err)))
         return false;
     table->engine = db->dialect->name;
     return true;

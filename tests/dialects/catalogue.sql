@@ -9,6 +9,8 @@ SELECT owner, object_name AS table_name, 'NO' AS nested, 'N' AS secondary, tempo
        CAST(NULL AS varchar) AS iot_type
 FROM sys.all_objects WHERE object_type = 'TABLE';
 CREATE TABLE sys.all_tab_privs (table_schema varchar, table_name varchar, privilege varchar);
+CREATE TABLE sys.all_synonyms (owner varchar, synonym_name varchar, table_owner varchar, table_name varchar, db_link varchar);
+CREATE VIEW sys.all_users (username, oracle_maintained) AS VALUES ('SYS', 'Y');
 CREATE TABLE sys.session_privs (privilege varchar);
 CREATE VIEW sys.all_constraints AS
 SELECT k.constraint_schema AS owner, k.constraint_name, k.table_name, left(k.constraint_type, 1) AS constraint_type,

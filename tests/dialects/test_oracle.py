@@ -133,3 +133,25 @@ def test_a_foreign_key_that_may_be_hidden_is_not_risked(waybill, database, stand
     dst.run("INSERT INTO sys.session_privs VALUES ('SELECT ANY TABLE')")
 
     assert waybill.transfer(job).result["deleted"] == 1
+
+
+def test_synonyms_are_followed_and_never_hidden_by_a_new_table(waybill, database, stand_in):
+    src, dst = waybill.connect("src", database("postgresql")), waybill.connect("dst", stand_in("oracle"))
+    dst.run("CREATE SCHEMA books; CREATE TABLE books.entry (n integer)")
+    for synonym in [
+        ("PUBLIC", "ENTRIES", "BOOKS", "LATEST", None),
+        ("BOOKS", "LATEST", "BOOKS", "ENTRY", None),
+        ("PUBLIC", "GONE", "BOOKS", "DROPPED", None),
+        ("PUBLIC", "ROUND", "PUBLIC", "ROUND", None),
+        ("PUBLIC", "FAR", "BOOKS", "ENTRY", "BRANCH"),
+    ]:
+        dst.insert("sys.all_synonyms", [synonym])
+
+    waybill.transfer(payload("SELECT 7 AS n", "entries"))
+    waybill.transfer(back("books.latest", "copy"))
+    waybill.refuse(payload("SELECT 8 AS n", "gone"), "unknown table", "BOOKS.DROPPED")
+    waybill.refuse(payload("SELECT 8 AS n", "round"), "unknown table", "synonym")
+    waybill.refuse(payload("SELECT 8 AS n", "far"), "unknown table", "BRANCH")
+
+    assert dst.run("SELECT n FROM books.entry") == src.run("TABLE copy") == [(7,)]
+    assert all(name.startswith("waybill_") for name in dst.tables())

@@ -262,3 +262,14 @@ def test_a_source_on_sql_server_cannot_break_out_of_its_select(waybill, target):
     waybill.transfer(payload({"connection": "dst", "table": "entry", "where": "[n] < 3 AND ')' <> ';' -- )"}, "copy"))
 
     assert (dst.entries(), dst.count("copy")) == (ROWS, 2)
+
+
+def test_a_synonym_on_sql_server_leads_to_its_table(waybill, database, stand_in):
+    waybill.connect("src", database("postgresql"))
+    dst = waybill.connect("dst", stand_in("sqlserver"))
+    dst.run("CREATE TABLE entry (n int)")
+    dst.synonyms = [("entries", "dbo", "entry", None)]
+
+    waybill.transfer(payload("SELECT 7 AS n", "entries"))
+
+    assert dst.run("SELECT n FROM entry") == [(7,)] and "entries" not in dst.tables()

@@ -50,6 +50,8 @@ class TsqlSession(Session):
     def catalogue(self, sql, params):
         if "sys.databases" in sql:
             return [(self.server.durability,)] if "durability" in sql else [(self.server.snapshots, 0, "[shop]")]
+        if "sys.synonyms" in sql:
+            return [each for each in self.server.synonyms if each[0] == params[0]]
         if "sys.objects" in sql:
             return self.rows.execute("SELECT 'dbo', name, rowid, 'U', 0 FROM sqlite_master WHERE name = ?", params[:1])
         if "TableHasForeignRef" in sql:
@@ -96,7 +98,7 @@ class TsqlSession(Session):
 
 class TsqlOnSqlite(Scripted, SqliteDatabase):
     session_class = TsqlSession
-    snapshots, durability, references, hides_keys = 1, 0, (), False
+    snapshots, durability, references, synonyms, hides_keys = 1, 0, (), (), False
 
     def __init__(self, directory, library="libtdsodbc.so"):
         SqliteDatabase.__init__(self, directory)

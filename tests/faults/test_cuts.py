@@ -131,14 +131,14 @@ def test_link_that_drops_every_9_mb_carries_50_mb(waybill, books, relay, engine)
     waybill.start()
     link.on_request = lambda end, data: CUT if end.sent > 9_000_000 else None
 
-    number = books.post(rows=10000, width=5000, source="numbers")
+    number = books.post(rows=10000, width=5000 // books.target.character_bytes, source="numbers")
     waybill.await_job(number, lambda job: job.manifest)
     source.run("UPDATE numbers SET n = -n")
     job = books.settle(number)
 
     assert job.attempt > job.max_tries and job.try_count <= 2 and job.generation == 1
     # The direct route's 9 MB, then at most one chunk for each cut.
-    assert link.sent < 51_000_000 + 9_100_000 + (job.attempt - 2) * 2_100_000
+    assert link.sent < 51_000_000 + 9_100_000 + (job.attempt - 2) * 2_100_000 * books.target.character_bytes
 
 
 @every_target

@@ -21,6 +21,7 @@ class Database:
     host = "127.0.0.1"
     user, password = USER, PASSWORD
     begin = "BEGIN"
+    character_bytes = 1  # of ASCII, on the wire
 
     def run(self, sql, params=None):
         cursor = self.connection.cursor()

@@ -79,6 +79,7 @@ class VendorDatabase(Database):
 class SqlServerDatabase(VendorDatabase):
     engine = "sqlserver"
     begin = "BEGIN TRANSACTION"
+    character_bytes = 2
     spellings = {
         r"\bvarchar\(": "nvarchar(",
         r"(?<=\w) text\b": " nvarchar(max)",

@@ -241,6 +241,15 @@ const struct dialect oracle_dialect = {
         " JOIN all_cons_columns a ON a.owner = k.owner AND a.constraint_name = k.constraint_name"
         " JOIN all_cons_columns b ON b.owner = p.owner AND b.constraint_name = p.constraint_name AND b.position = a.position"
         " WHERE k.status = 'ENABLED' AND p.owner = ? AND p.table_name = ? ORDER BY 1",
+    /* The public synonyms of Oracle's own, such as TAB, do not keep a table of that name from being made. */
+    .list_synonyms =
+        "SELECT y.synonym_name, y.table_owner, y.table_name, y.db_link FROM all_synonyms y,"
+        " (SELECT upper(?) AS object_name, upper(?) AS owner FROM dual) wanted"
+        " WHERE upper(y.synonym_name) = wanted.object_name AND (upper(y.owner) = COALESCE(wanted.owner, upper(" OWN_SCHEMA
+        "))"
+        " OR wanted.owner IS NULL AND y.owner = 'PUBLIC' AND NOT EXISTS ("
+        "SELECT 1 FROM all_users u WHERE u.username = y.table_owner AND u.oracle_maintained = 'Y'))"
+        " ORDER BY CASE y.owner WHEN 'PUBLIC' THEN 1 ELSE 0 END",
     .session_busy = "SELECT 1" TAGGED_SESSIONS " AND status = 'ACTIVE'",
     .classify = classify,
     .answered = answered,

@@ -312,6 +312,14 @@ static bool list_open(struct db *db, struct arena *arena, struct rows *names, bo
     return sql_list_open(db, arena, queries, names, visible, err);
 }
 
+static const char list_synonyms[] =
+    "SELECT y.name, PARSENAME(y.base_object_name, 2), PARSENAME(y.base_object_name, 1),"
+    " COALESCE(PARSENAME(y.base_object_name, 4), NULLIF(PARSENAME(y.base_object_name, 3), DB_NAME()))"
+    " FROM sys.synonyms y, (SELECT lower(?) AS object_name, lower(?) AS schema_name) wanted"
+    " WHERE lower(y.name) = wanted.object_name AND (lower(SCHEMA_NAME(y.schema_id)) = wanted.schema_name"
+    " OR wanted.schema_name IS NULL AND y.schema_id IN (SCHEMA_ID(), SCHEMA_ID('dbo')))"
+    " ORDER BY CASE y.schema_id WHEN SCHEMA_ID() THEN 0 ELSE 1 END";
+
 const struct dialect sqlserver_dialect = {
     .name = "sqlserver",
     .products = {"Microsoft SQL Server", "sqlserver", "mssql"},
@@ -351,6 +359,7 @@ const struct dialect sqlserver_dialect = {
                       " JOIN sys.columns a ON a.object_id = c.parent_object_id AND a.column_id = c.parent_column_id"
                       " JOIN sys.columns b ON b.object_id = c.referenced_object_id AND b.column_id = c.referenced_column_id"
                       " WHERE k.referenced_object_id = OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)) ORDER BY 1",
+    .list_synonyms = list_synonyms,
     .hides_references =
         "SELECT 'GRANT VIEW DEFINITION on the database to this login.'"
         " WHERE OBJECTPROPERTY(OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)), 'TableHasForeignRef') = 1"
