@@ -163,7 +163,7 @@ struct dialect {
     /* SQL to keep a table from being emptied under a snapshot, before that is taken. */
     const char *(*hold_source)(struct arena *arena, const char *table);
     const char *session_busy; /* a row if the session tagged ? is at work, rather than waiting for us */
-    /* For an engine that can refuse, for a while, to end a session of ours. */
+    /* For an engine that can fail, for a while, to find or to end a session of ours. */
     const char *brief_lock_waits, *patient_lock_waits;
 
     enum error_code (*classify)(const char *sqlstate, long native, const char *message);

@@ -101,11 +101,8 @@ bool ledger_flush(struct transfer *transfer, const char *batch_id, struct error 
 /* Only a first attempt, or the one that holds the fence, can be in a transaction that locks the row. */
 static bool evict_orphans(struct transfer *transfer, const struct ledger_row *row, struct error *err)
 {
-    int64_t attempt = transfer->job->attempt;
-    bool own_session_lost = transfer->reconnected;
-
-    return ((attempt == 1 && !own_session_lost) || session_evict(transfer, transfer->target, 1, err)) &&
-           (row->fence <= 1 || row->fence >= attempt + own_session_lost ||
+    return session_evict(transfer, transfer->target, 1, err) &&
+           (row->fence <= 1 || row->fence >= transfer->job->attempt + transfer->reconnected ||
             session_evict(transfer, transfer->target, row->fence, err));
 }
 
@@ -133,7 +130,8 @@ static bool write_fence(struct transfer *transfer, bool row_exists, struct error
     return true;
 }
 
-/* While an orphan cannot be ended, the wait for it is taken in short spells, with another try after each. */
+/* A server may overlook an orphan or refuse to end it, so the wait is in short spells, with another try after
+ * each. */
 static bool evict_and_fence(struct transfer *transfer, const struct ledger_row *row, struct error *err)
 {
     struct db *db = transfer->target;
@@ -142,15 +140,14 @@ static bool evict_and_fence(struct transfer *transfer, const struct ledger_row *
     struct error restoring;
     bool written;
 
-    transfer->eviction_refused = false;
-    if (!evict_orphans(transfer, row, err))
-        return false;
-    if (!transfer->eviction_refused || !db->dialect->brief_lock_waits)
+    if (transfer->job->attempt == 1 && !transfer->reconnected)
         return write_fence(transfer, row_exists, err);
+    if (!db->dialect->brief_lock_waits)
+        return evict_orphans(transfer, row, err) && write_fence(transfer, row_exists, err);
     do
         written = db_execute(db, db->dialect->brief_lock_waits, NO_PARAMS, err) &&
-                  write_fence(transfer, row_exists, err);
-    while (!written && err->code == ERROR_LOCKED && evict_orphans(transfer, row, err));
+                  evict_orphans(transfer, row, err) && write_fence(transfer, row_exists, err);
+    while (!written && err->code == ERROR_LOCKED);
     if (!db_execute(db, db->dialect->patient_lock_waits, NO_PARAMS, &restoring))
         link_cut(db->link);
     return written;

@@ -51,13 +51,10 @@ void session_close(struct transfer *transfer)
 
 bool session_evict(struct transfer *transfer, struct db *db, int64_t attempt, struct error *err)
 {
-    if (!db->dialect->end_tagged ||
-        db->dialect->end_tagged(db, batch_tag(transfer->job->batch_id, attempt, db->access, &transfer->arena),
-                                err))
-        return true;
+    const char *tag = batch_tag(transfer->job->batch_id, attempt, db->access, &transfer->arena);
+
     /* It may have gone by itself; and if we may not end it, we can still wait for it. */
-    transfer->eviction_refused = true;
-    return err->code != ERROR_LINK;
+    return !db->dialect->end_tagged || db->dialect->end_tagged(db, tag, err) || err->code != ERROR_LINK;
 }
 
 bool transaction_begin(struct transfer *transfer, struct error *err)

@@ -76,7 +76,6 @@ struct transfer {
 
     struct db *target;
     bool reconnected;
-    bool eviction_refused;
     bool detoured; /* the direct route was tried */
     bool in_transaction;
     bool session_lent;               /* to a user's statements */

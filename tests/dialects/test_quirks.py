@@ -4,7 +4,7 @@ import pytest
 from harness.books import ROUTES
 from harness.waybill import payload, script
 
-from dialects.scripted import NO_DATA, WITH_INFO, Refusal, failure, refuse
+from dialects.scripted import NO_DATA, WITH_INFO, Refusal, failure, refuse, table
 
 BOTH = ["sqlserver", "oracle"]
 DEADLOCKS = {
@@ -273,3 +273,18 @@ def test_a_synonym_on_sql_server_leads_to_its_table(waybill, database, stand_in)
     waybill.transfer(payload("SELECT 7 AS n", "entries"))
 
     assert dst.run("SELECT n FROM entry") == [(7,)] and "entries" not in dst.tables()
+
+
+def test_an_orphan_that_the_server_overlooks_is_looked_for_again(waybill, target):
+    dst = target("sqlserver")
+    dst.once(FIFTH_ROW, refuse(*DEADLOCKS["sqlserver"]))
+    dst.once("SET LOCK_TIMEOUT 1000", lambda session, proceed: {})
+    dst.once("SELECT session_id", lambda session, proceed: table([]))
+    dst.once("INSERT INTO waybill_ledger", refuse("42000", 1222, "Lock request time out period exceeded"))
+    dst.once("SELECT session_id", lambda session, proceed: table([(9999,)]))
+    dst.once("KILL 9999", lambda session, proceed: {})
+    dst.once("^SET LOCK_TIMEOUT -1", lambda session, proceed: {})
+
+    job = finish(waybill, dst, nine())
+
+    assert (job.status, job.attempt, dst.entries()) == ("done", 2, ROWS)

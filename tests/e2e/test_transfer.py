@@ -151,3 +151,16 @@ def test_a_tables_rules_run(waybill, pair, route):
     )
     waybill.transfer(payload("SELECT 1 AS n", "t", route=route))
     assert dst.run("SELECT * FROM t, history") == [(1, 1)]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_source_that_fails_midway_is_not_taken_to_have_ended(waybill, pair, engine):
+    src, dst = pair(engine, "postgresql")
+    src.run("CREATE TABLE t (n integer)")
+    src.run(f"INSERT INTO t SELECT n FROM {src.series(3000)}")
+    dst.run("CREATE TABLE t (n numeric)")
+    bad = {"sqlite": "abs(-9223372036854775807 - (n = 2000))", "mariadb": "9223372036854775807 + (n = 2000)"}
+
+    job = waybill.first_attempt(payload(f"SELECT {bad.get(engine, '10000 / (n - 2000)')} AS n FROM t", "t"))
+
+    assert (job.status, dst.count("t")) == ("abandoned", 0) and "source" in job.last_error

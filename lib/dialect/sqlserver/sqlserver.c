@@ -370,6 +370,8 @@ const struct dialect sqlserver_dialect = {
     .session_busy =
         "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE session_id <> @@SPID)"
         " OR EXISTS (SELECT 1" TAGGED_SESSIONS " AND status IN ('running', 'active'))",
+    .brief_lock_waits = "SET LOCK_TIMEOUT 1000",
+    .patient_lock_waits = "SET LOCK_TIMEOUT -1",
     .classify = classify,
     .answered = answered,
     .start_session = start_session,
