@@ -10,9 +10,14 @@ struct array_column {
     struct slot slot;
 };
 
-/* The most rows that go at once. */
-#define ARRAY_ROWS 1000
+struct array_style {
+    size_t most_rows;
+    size_t most_bytes; /* every value of a column takes the room of its longest */
+    char between; /* after a timestamp's date, with just its column's decimal places; or 0 for the usual form
+                   */
+};
 
-/* Timestamps are written with `between` after their date. */
+/* While the server takes one array, the next is filled. So the connection is the loader's until it has ended.
+ */
 struct loader *array_loader(struct db *db, const char *table, const struct array_column *columns,
-                            size_t width, size_t most_rows, char between);
+                            size_t width, struct array_style style);

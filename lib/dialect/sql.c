@@ -218,8 +218,8 @@ void sql_add_source(const struct db *db, struct buffer *sql, const struct select
 }
 
 struct loader *sql_array_loader(struct db *db, const char *table, const struct column_list *columns,
-                                void (*send_as)(struct array_column *, struct arena *), size_t most_rows,
-                                char between)
+                                void (*send_as)(struct array_column *, struct arena *),
+                                struct array_style style)
 {
     AUTO(arena_free) struct arena arena = {0};
     struct array_column *sent = ARENA_NEW(&arena, struct array_column, columns->count);
@@ -231,7 +231,7 @@ struct loader *sql_array_loader(struct db *db, const char *table, const struct c
             column, sql_name(db, &arena, column->name), "?", {.form = type_carrier(&column->type)}};
         send_as(&sent[i], &arena);
     }
-    return array_loader(db, table, sent, columns->count, most_rows, between);
+    return array_loader(db, table, sent, columns->count, style);
 }
 
 bool sql_describe(struct db *db, struct arena *arena, const char *query, struct params params,

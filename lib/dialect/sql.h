@@ -59,8 +59,8 @@ const char *sql_staged_match(const struct db *db, struct arena *arena, const str
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection);
 /* Opens an array_loader(). `send_as` may change how each column goes, which is at first as "?". */
 struct loader *sql_array_loader(struct db *db, const char *table, const struct column_list *columns,
-                                void (*send_as)(struct array_column *, struct arena *), size_t most_rows,
-                                char between);
+                                void (*send_as)(struct array_column *, struct arena *),
+                                struct array_style style);
 /* Runs a user's query for no rows, to learn its columns. */
 bool sql_describe(struct db *db, struct arena *arena, const char *query, struct params params,
                   struct description *description, struct error *err);

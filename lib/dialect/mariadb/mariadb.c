@@ -105,6 +105,17 @@ static bool pin_settings(struct db *db, struct error *err)
     return db_execute(db, settings, NO_PARAMS, err);
 }
 
+/* Before February 2025, triggers ran for only some of an array's rows (MDEV-24411, MDEV-34958). */
+static bool has_sound_arrays(const char *version)
+{
+    static const char *const ranges[][2] = {{"10.6.21", "10.7"}, {"10.11.11", "11"}, {"11.4.5", "11.5"}};
+
+    for (size_t i = 0; i < COUNT(ranges); i++)
+        if (strverscmp(version, ranges[i][0]) >= 0 && strverscmp(version, ranges[i][1]) < 0)
+            return true;
+    return strverscmp(version, "11.7.2") >= 0;
+}
+
 static bool start_session(struct db *db, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
@@ -115,10 +126,10 @@ static bool start_session(struct db *db, struct error *err)
                                 : "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
     if (!pin_settings(db, err) || !db_execute(db, isolation, NO_PARAMS, err) ||
-        !db_select(db, &arena, "SELECT version() LIKE '%MariaDB%', @@max_allowed_packet", NO_PARAMS, &version,
-                   err))
+        !db_select(db, &arena, "SELECT version(), @@max_allowed_packet", NO_PARAMS, &version, err))
         return false;
-    db->flavour = rows_integer(&version, 0, 0) ? FLAVOUR_MARIADB : FLAVOUR_MYSQL;
+    db->flavour = strstr(rows_text(&version, 0, 0), "MariaDB") ? FLAVOUR_MARIADB : FLAVOUR_MYSQL;
+    db->takes_arrays = db->flavour == FLAVOUR_MARIADB && has_sound_arrays(rows_text(&version, 0, 0));
     /* The server hangs up on a larger statement, without saying why. */
     db->row_limit = (size_t)rows_integer(&version, 0, 1) / 64 * 63;
     return true;
@@ -207,20 +218,40 @@ static const char *hold_table(struct arena *arena, const char *table)
     return arena_printf(arena, "SELECT 1 FROM %s LIMIT 0", table);
 }
 
-/* Not parameter arrays: servers before 2025 run triggers for only some of their rows (MDEV-24411,
- * MDEV-34958). */
+static const char *placeholder_of(const struct column *column)
+{
+    return column->type.kind == TYPE_BITS ? "CAST(conv(?, 2, 10) AS UNSIGNED)" : "?";
+}
+
+static void send_as(struct array_column *sent, struct arena *arena)
+{
+    const struct type *type = &sent->column->type;
+
+    (void)arena;
+    sent->placeholder = placeholder_of(sent->column);
+    if (type->kind == TYPE_INTEGER && !(type->size == 64 && type->traits & TRAIT_UNSIGNED))
+        sent->slot.form = VALUE_INTEGER;
+}
+
+/* Each statement waits for its reply, so those to a distant server are as large as memory allows. */
 static bool open_loader(struct db *db, const char *table, const char *on_conflict,
                         const struct column_list *columns, struct loader **loader, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     const char **placeholders = ARENA_NEW(&arena, const char *, columns->count);
+
+    (void)on_conflict, (void)err;
+    if (db->takes_arrays) {
+        size_t bytes = MIN(db->distant ? 10 * MIB : MIB, db->row_limit);
+
+        *loader = sql_array_loader(db, table, columns, send_as, (struct array_style){SIZE_MAX, bytes, 0});
+        return true;
+    }
     const char *head =
         arena_printf(&arena, "INSERT INTO %s (%s)", table, sql_each(db, &arena, columns, "@", ", "));
 
-    (void)on_conflict, (void)err;
     for (size_t i = 0; i < columns->count; i++)
-        placeholders[i] =
-            columns->items[i]->type.kind == TYPE_BITS ? "CAST(conv(?, 2, 10) AS UNSIGNED)" : "?";
+        placeholders[i] = placeholder_of(columns->items[i]);
     *loader = insert_loader(db, &(struct insert_style){head, placeholders, columns->count,
                                                        .max_params = db->distant ? 20000 : 6000});
     return true;

@@ -193,7 +193,7 @@ static bool open_loader(struct db *db, const char *table, const char *on_conflic
                         const struct column_list *columns, struct loader **loader, struct error *err)
 {
     (void)on_conflict, (void)err;
-    *loader = sql_array_loader(db, table, columns, send_as, ARRAY_ROWS, 'T');
+    *loader = sql_array_loader(db, table, columns, send_as, (struct array_style){1000, MIB, 'T'});
     return true;
 }
 
