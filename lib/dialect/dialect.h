@@ -134,6 +134,7 @@ struct dialect {
     const char *begin_snapshot; /* read-only, where the engine can be told so */
     struct savepoint savepoint;
     const char *insert_option; /* after the column list */
+    const char *group_option;  /* after SELECT, where there are about as many groups as rows */
     const char *table_options; /* after CREATE TABLE's columns */
     const char *drop_option;   /* after DROP TABLE's name */
     /* Where readers wait for writers: what follows a table's name to read it at once, committed or not. */
@@ -142,6 +143,7 @@ struct dialect {
     const char *create_stage;   /* the verb */
     const char *stage_row_type; /* NULL for a 64-bit primary key */
     int stage_row_wire;
+    const char *row_address; /* a column that finds a stage's row at once, if STAGE_ROW does not */
     /* These two are NULL where the ODBC driver is asked instead; see dialect/tables.h. */
     const char *list_tables; /* names LIKE ?, in the default schema */
     /* For each column of each foreign key to table (?, ?), in order: see enum reference_field. */
@@ -244,6 +246,8 @@ struct dialect {
      */
     bool (*admit_identity)(struct db *db, const char *table, const struct column_list *columns, bool admit,
                            struct error *err);
+    /* The condition that `t` and `s` differ, for engines that find few changes faster than they update. */
+    void (*add_differs)(struct db *db, struct buffer *sql, const struct column_list *columns);
     /* Writes only rows that differ. */
     void (*add_update)(struct db *db, struct buffer *sql, const struct update *update);
     /* NULL if the engine does it unasked. */

@@ -17,6 +17,7 @@ void load_free(struct load *load)
     buffer_free(&load->data);
     row_space_free(&load->source);
     row_space_free(&load->fitted);
+    distinct_free(&load->keys);
 }
 
 bool load_read(struct load *load, const struct chunk *chunk, struct error *err)
@@ -58,6 +59,8 @@ static bool send_row(struct load *load, struct loader *loader, int64_t number, s
     if (!plan_fit_row(plan, number, load->source.values, &load->fitted, err))
         return reject_row(load->transfer, number, load->source.values, err) &&
                load_placeholder(load, loader, number, &plan->key, err);
+    if (number == load->keys.rows + 1)
+        distinct_add(&load->keys, load->fitted.values);
     load->fitted.values[plan->columns.count] = value_integer(number);
     return loader->add(loader, load->fitted.values, err);
 }

@@ -4,6 +4,7 @@
  */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "dialect/sql.h"
 #include "transfer/transfer.h"
@@ -12,10 +13,12 @@
  * try. */
 #define SPARE_SUSPECTS 200
 
+/* Below this many rows, to find the changes first saves less than its round trip costs. */
+#define FEWEST_TO_NARROW 10000
+#define MOST_CHANGES 200000
+
 struct merge {
     struct transfer *transfer;
-    struct tally *tally;
-    const struct error *failure;
     struct buffer suspects; /* row numbers */
     int64_t culprit;        /* the first row that failed just as the whole batch did */
     struct load load;
@@ -90,6 +93,40 @@ static void add_insert(struct transfer *transfer, struct buffer *sql, const stru
         buffer_printf(sql, " AND NOT EXISTS (SELECT 1 FROM %s t WHERE %s)", update->target, update->match);
 }
 
+/* Where a tenth of the rows or fewer are new or changed, one read finds them, and the writes visit only
+ * those. */
+static bool narrow_to_changes(struct transfer *transfer, int64_t rows, struct update *update,
+                              struct arena *arena, struct error *err)
+{
+    AUTO(buffer_free) struct buffer sql = {0};
+    struct db *db = transfer->target;
+    const struct plan *plan = &transfer->part->plan;
+    const char *address = db->dialect->row_address ? db->dialect->row_address : STAGE_ROW;
+    const char *quote = db->dialect->row_address ? "'" : "";
+    int64_t limit =
+        MIN(rows / 10, db->row_limit ? MIN((int64_t)db->row_limit / 32, MOST_CHANGES) : MOST_CHANGES);
+    struct rows changes;
+
+    /* By another key than its own, the target may have no index. */
+    if (!db->dialect->add_differs || rows < FEWEST_TO_NARROW || transfer->part->failure ||
+        (db->dialect->index_stage && plan->payload->key.count))
+        return true;
+    buffer_printf(&sql, "s.%s FROM %s s LEFT JOIN %s t ON %s WHERE %s AND (t.%s IS NULL OR ", address,
+                  update->stage, update->target, update->match, update->range,
+                  sql_name(db, arena, plan->key.items[0]->name));
+    db->dialect->add_differs(db, &sql, &update->columns);
+    buffer_add_byte(&sql, ')');
+    if (!sql_select_first(db, arena, limit + 1, buffer_text(&sql), &changes, err))
+        return false;
+    if ((int64_t)changes.count > limit)
+        return true;
+    sql.size = 0;
+    for (size_t i = 0; i < changes.count; i++)
+        buffer_printf(&sql, "%s%s%s%s", separator(i, ","), quote, rows_text(&changes, i, 0), quote);
+    update->range = changes.count ? arena_printf(arena, "s.%s IN (%s)", address, buffer_text(&sql)) : "1 = 0";
+    return true;
+}
+
 static bool merge_rows(void *context, int64_t first, int64_t last, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
@@ -97,7 +134,7 @@ static bool merge_rows(void *context, int64_t first, int64_t last, struct error 
     struct merge *merge = context;
     struct db *db = merge->transfer->target;
     const struct plan *plan = &merge->transfer->part->plan;
-    const struct update update = {
+    struct update update = {
         .target = plan->target_sql,
         .stage = merge->transfer->part->stage_sql,
         .on_conflict = plan->target.on_conflict ? plan->target.on_conflict : "",
@@ -112,6 +149,8 @@ static bool merge_rows(void *context, int64_t first, int64_t last, struct error 
     if (updating && !check_fixed_columns(db, plan, &update, err))
         return false;
     if (updating && update.columns.count) {
+        if (!narrow_to_changes(merge->transfer, last - first + 1, &update, &arena, err))
+            return false;
         db->dialect->add_update(db, &sql, &update);
         if (!db_change(db, buffer_text(&sql), NO_PARAMS, &updated, err))
             return false;
@@ -121,8 +160,8 @@ static bool merge_rows(void *context, int64_t first, int64_t last, struct error 
     if (!db_change(db, buffer_text(&sql), NO_PARAMS, &inserted, err) ||
         !apply_check_deferred(merge->transfer, err))
         return false;
-    merge->tally->updated += updated;
-    merge->tally->inserted += inserted;
+    merge->transfer->part->tally.updated += updated;
+    merge->transfer->part->tally.inserted += inserted;
     return true;
 }
 
@@ -165,14 +204,14 @@ static bool suspect_row(void *context, int64_t row, struct error *err)
 {
     struct merge *merge = context;
 
-    if (!merge->culprit && strcmp(err->message, merge->failure->message) == 0)
+    if (!merge->culprit && strcmp(err->message, merge->transfer->part->failure->message) == 0)
         merge->culprit = row;
     buffer_add(&merge->suspects, &row, sizeof(row));
     if ((int64_t)(merge->suspects.size / sizeof(row)) <=
         merge->transfer->part->payload.max_rejects + SPARE_SUSPECTS)
         return true;
 
-    *err = *merge->failure;
+    *err = *merge->transfer->part->failure;
     if (merge->culprit && !explain_refusal(merge, merge->culprit, err))
         return false;
     err->from_server = false;
@@ -230,12 +269,12 @@ static bool merge_carefully(struct merge *merge, int64_t rows, struct error *err
 bool merge_stage(void *context, struct error *err)
 {
     struct transfer *transfer = context;
-    struct merge merge = {
-        .transfer = transfer, .tally = &transfer->part->tally, .failure = transfer->part->failure};
+    struct merge merge = {.transfer = transfer};
     int64_t rows = part_totals(transfer).rows;
 
     load_init(&merge.load, transfer);
-    bool merged = merge.failure ? merge_carefully(&merge, rows, err) : merge_rows(&merge, 1, rows, err);
+    bool merged =
+        transfer->part->failure ? merge_carefully(&merge, rows, err) : merge_rows(&merge, 1, rows, err);
 
     load_free(&merge.load);
     buffer_free(&merge.suspects);

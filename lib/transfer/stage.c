@@ -247,13 +247,18 @@ bool stage_fill(struct transfer *transfer, struct error *err)
         return false;
     PROGRESS_SET(&transfer->host->progress, rows_sent, transfer->part->rows_before + rows);
     load_init(&load, transfer);
+    if (transfer->part->plan.keyed)
+        distinct_init(&load.keys, &transfer->part->plan.key, &transfer->part->plan.columns);
     for (;;) {
         struct chunk chunk;
         enum spool_wait next =
             part_await(transfer, transfer->part->chunks_staged + 1, SPOOL_NO_DEADLINE, &chunk, err);
 
-        if (next != SPOOL_CHUNK)
+        if (next != SPOOL_CHUNK) {
+            transfer->part->keys_distinct =
+                distinct_holds(&load.keys) && load.keys.rows == part_totals(transfer).rows;
             return next == SPOOL_END;
+        }
         if (!stage_chunk(&load, &chunk, err))
             return false;
     }

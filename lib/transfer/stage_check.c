@@ -12,15 +12,18 @@ bool stage_check_keys(struct transfer *transfer, struct error *err)
     const struct plan *plan = &transfer->part->plan;
     struct arena *arena = &transfer->arena;
     const char *key = sql_each(transfer->target, arena, &plan->key, "@", ", ");
+    const char *option = transfer->target->dialect->group_option;
     const char *names[2];
     struct rows twins;
 
+    if (transfer->part->keys_distinct)
+        return true;
     if (!sql_select_first(transfer->target, arena, 1,
                           arena_printf(arena,
-                                       "min(" STAGE_ROW "), max(" STAGE_ROW ") FROM %s s WHERE " STAGE_ROW
+                                       "%smin(" STAGE_ROW "), max(" STAGE_ROW ") FROM %s s WHERE " STAGE_ROW
                                        " > 0"
                                        " GROUP BY %s HAVING count(*) > 1 ORDER BY 2",
-                                       transfer->part->stage_sql,
+                                       option ? option : "", transfer->part->stage_sql,
                                        sql_staged_values(transfer->target, arena, &plan->key, false)),
                           &twins, err))
         return false;

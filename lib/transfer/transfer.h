@@ -1,6 +1,7 @@
 /* The state of an attempt, and the steps that work on it. Private to this folder. */
 #pragma once
 
+#include "batch/distinct.h"
 #include "transfer/attempt.h"
 #include "transfer/plan.h"
 
@@ -42,6 +43,7 @@ struct part {
     const char *stage_sql;
     struct column_list stage_columns; /* the plan's, then the row's number */
     int64_t chunks_staged;
+    bool keys_distinct;  /* this attempt staged every row, and saw that */
     int64_t rows_before; /* in the earlier parts */
     int64_t rejected;    /* in the chunks staged so far */
     json_t *rejects;     /* since then, by row number */
@@ -153,6 +155,7 @@ struct load {
     struct chunk chunk;
     struct buffer data;
     struct row_space source, fitted;
+    struct distinct keys; /* of the first rows, as far as each has been sent in its turn */
 };
 
 void load_init(struct load *load, struct transfer *transfer);

@@ -90,11 +90,10 @@ static const char reading_mode[] = "concat_ws(',', 'NO_ENGINE_SUBSTITUTION'" USE
 
 /* Lock waits are left to the watchdog and to the job's timeout. What only MariaDB knows is in its own
  * comment. */
-static bool pin_settings(struct db *db, struct error *err)
+static const char *settings_sql(const struct db *db, struct arena *arena)
 {
-    AUTO(arena_free) struct arena arena = {0};
-    const char *settings = arena_printf(
-        &arena,
+    return arena_printf(
+        arena,
         "SET SESSION sql_mode = %s, autocommit = 1,"
         " time_zone = '+00:00', character_set_client = utf8mb4, character_set_connection = utf8mb4,"
         " character_set_results = utf8mb4, sql_select_limit = 18446744073709551615, sql_safe_updates = 0,"
@@ -102,7 +101,6 @@ static bool pin_settings(struct db *db, struct error *err)
         " " PATIENT_LOCK_WAITS ", max_sort_length = 16384"
         " /*M! , idle_transaction_timeout = %" PRId64 " */",
         db->access == ACCESS_READ ? reading_mode : writing_mode, idle_limit_seconds(db->timeout_ms));
-    return db_execute(db, settings, NO_PARAMS, err);
 }
 
 /* Before February 2025, triggers ran for only some of an array's rows (MDEV-24411, MDEV-34958). */
@@ -125,7 +123,8 @@ static bool start_session(struct db *db, struct error *err)
                                 ? "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
                                 : "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
-    if (!pin_settings(db, err) || !db_execute(db, isolation, NO_PARAMS, err) ||
+    if (!db_execute(db, settings_sql(db, &arena), NO_PARAMS, err) ||
+        !db_execute(db, isolation, NO_PARAMS, err) ||
         !db_select(db, &arena, "SELECT version(), @@max_allowed_packet", NO_PARAMS, &version, err))
         return false;
     db->flavour = strstr(rows_text(&version, 0, 0), "MariaDB") ? FLAVOUR_MARIADB : FLAVOUR_MYSQL;
@@ -175,9 +174,12 @@ static bool rollback_failed(struct db *db)
 /* A named lock is the one mark that another session can look up without a privilege. */
 static bool tag_session(struct db *db, const char *tag, struct error *err)
 {
-    if (db->ran_triggers && !pin_settings(db, err))
-        return false;
-    return db_execute(db, "SELECT release_all_locks(), get_lock(?, 0)", PARAMS(value_text(tag)), err) ||
+    AUTO(arena_free) struct arena arena = {0};
+    const char *sql =
+        arena_printf(&arena, "%s @waybill_tagged = concat(release_all_locks(), get_lock(?, 0))",
+                     db->ran_triggers ? arena_printf(&arena, "%s,", settings_sql(db, &arena)) : "SET");
+
+    return db_execute(db, sql, PARAMS(value_text(tag)), err) ||
            (strcasestr(err->message, "release_all_locks") &&
             error_hint(err, "Waybill needs MariaDB 10.5.2 or later."));
 }
@@ -276,13 +278,11 @@ static const char *index_stage(struct db *db, struct arena *arena, const char *s
 }
 
 /* Text is compared as bytes too, as its collation may ignore case and trailing spaces. */
-static void add_update(struct db *db, struct buffer *sql, const struct update *update)
+static void add_differs(struct db *db, struct buffer *sql, const struct column_list *columns)
 {
-    buffer_printf(sql, "UPDATE %s s JOIN %s t ON %s SET ", update->stage, update->target, update->match);
-    sql_add_each(db, sql, &update->columns, "t.@ = s.@", ", ");
-    buffer_printf(sql, " WHERE %s AND NOT (", update->range);
-    for (size_t i = 0; i < update->columns.count; i++) {
-        const struct column_list one = {&update->columns.items[i], 1};
+    buffer_add_text(sql, "NOT (");
+    for (size_t i = 0; i < columns->count; i++) {
+        const struct column_list one = {&columns->items[i], 1};
         enum type_kind kind = (*one.items)->type.kind;
 
         buffer_add_text(sql, separator(i, " AND "));
@@ -293,6 +293,14 @@ static void add_update(struct db *db, struct buffer *sql, const struct update *u
                      "");
     }
     buffer_add_byte(sql, ')');
+}
+
+static void add_update(struct db *db, struct buffer *sql, const struct update *update)
+{
+    buffer_printf(sql, "UPDATE %s s JOIN %s t ON %s SET ", update->stage, update->target, update->match);
+    sql_add_each(db, sql, &update->columns, "t.@ = s.@", ", ");
+    buffer_printf(sql, " WHERE %s AND ", update->range);
+    add_differs(db, sql, &update->columns);
 }
 
 static const char *constraint_columns(struct db *db, struct arena *arena, const struct table *table,
@@ -335,6 +343,7 @@ const struct dialect mariadb_dialect = {
     .begin_write = "START TRANSACTION",
     .begin_snapshot = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
     .insert_option = "",
+    .group_option = "SQL_BIG_RESULT ",
     .table_options = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin",
     .create_stage = "CREATE TABLE",
     .list_tables = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
@@ -394,6 +403,7 @@ const struct dialect mariadb_dialect = {
     .hold_table = hold_table,
     .open_loader = open_loader,
     .index_stage = index_stage,
+    .add_differs = add_differs,
     .add_update = add_update,
     .constraint_columns = constraint_columns,
 };

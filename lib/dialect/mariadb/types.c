@@ -12,7 +12,10 @@
 /* InnoDB keeps short columns in the page, where a row has about this much room. */
 #define PAGE_ROW_BYTES 7000
 
+/* A table's description is a row for the table, one for each column of its key, and one for each column. */
 enum field {
+    PART,
+    PLACE,
     NAME,
     DATA_TYPE,
     DECLARED,
@@ -24,21 +27,29 @@ enum field {
     COLLATION,
     NOT_NULL,
     GENERATED,
+
+    /* The first two kinds of row put some of those to other use. */
+    SCHEMA = DATA_TYPE,
+    ENGINE = DECLARED,
+    ROW_COUNT = LENGTH,
+    TRANSACTIONAL = OCTETS,
+    UNORDERED = LENGTH,
 };
 
 /* Constants for schema and name let the server open just that table. */
-#define OF_TABLE " WHERE table_schema = ? AND table_name = ?"
+#define OF_TABLE " WHERE table_schema = coalesce(?, DATABASE()) AND table_name = ?"
+#define UNUSED_FIELDS "NULL, NULL, NULL, NULL, NULL, NULL"
 
-static const char columns_sql[] =
-    "SELECT column_name, data_type, column_type, character_maximum_length, character_octet_length, numeric_precision,"
-    " coalesce(numeric_scale, datetime_precision), character_set_name, collation_name, is_nullable = 'NO',"
-    " extra LIKE '%VIRTUAL GENERATED%' OR extra LIKE '%STORED GENERATED%'"
-    " FROM information_schema.columns" OF_TABLE " ORDER BY ordinal_position";
-
-#define TABLES_SQL                                                                                            \
-    "SELECT table_schema, table_name, coalesce(engine, 'a view'),"                                            \
-    " engine IN (SELECT e.engine FROM information_schema.engines e WHERE e.transactions = 'YES'), table_rows" \
-    " FROM information_schema.tables WHERE table_schema = coalesce(?, DATABASE()) AND "
+static const char table_sql[] =
+    "SELECT 0, 0, table_name, table_schema, coalesce(engine, 'a view'), table_rows,"
+    " engine IN (SELECT e.engine FROM information_schema.engines e WHERE e.transactions = 'YES'), " UNUSED_FIELDS
+    " FROM information_schema.tables" OF_TABLE
+    " UNION ALL SELECT 1, seq_in_index, column_name, NULL, NULL, sub_part IS NOT NULL OR collation = 'D', NULL, " UNUSED_FIELDS
+    " FROM information_schema.statistics" OF_TABLE " AND index_name = 'PRIMARY'"
+    " UNION ALL SELECT 2, ordinal_position, column_name, data_type, column_type, character_maximum_length,"
+    " character_octet_length, numeric_precision, coalesce(numeric_scale, datetime_precision), character_set_name,"
+    " collation_name, is_nullable = 'NO', extra LIKE '%VIRTUAL GENERATED%' OR extra LIKE '%STORED GENERATED%'"
+    " FROM information_schema.columns" OF_TABLE " ORDER BY 1, 2";
 
 struct facts {
     const char *name;
@@ -206,59 +217,66 @@ static bool read_hidden_labels(struct db *db, struct arena *arena, const struct 
     return true;
 }
 
+static bool ask_about(struct db *db, struct arena *arena, struct value schema, const char *table,
+                      struct rows *found, struct error *err)
+{
+    struct value name = value_text(table);
+
+    return db_select(db, arena, table_sql, PARAMS(schema, name, schema, name, schema, name), found, err);
+}
+
 static bool find_table(struct db *db, struct arena *arena, const struct table_name *name, struct rows *found,
                        struct error *err)
 {
-    struct params params = PARAMS(value_text(name->schema), value_text(name->table));
+    struct value schema = value_text(name->schema);
+    struct rows similar;
 
-    if (!db_select(db, arena, TABLES_SQL "table_name = ?", params, found, err))
+    if (!ask_about(db, arena, schema, name->table, found, err))
         return false;
-    return found->count || name->quoted ||
-           db_select(db, arena, TABLES_SQL "lower(table_name) = lower(?) COLLATE utf8mb4_bin", params, found,
-                     err);
+    if (found->count || name->quoted)
+        return true;
+    return db_select(
+               db, arena,
+               "SELECT table_name FROM information_schema.tables WHERE table_schema = coalesce(?, DATABASE())"
+               " AND lower(table_name) = lower(?) COLLATE utf8mb4_bin",
+               PARAMS(schema, value_text(name->table)), &similar, err) &&
+           (similar.count != 1 || ask_about(db, arena, schema, rows_text(&similar, 0, 0), found, err));
 }
 
 bool mariadb_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
                             struct table *table, struct error *err)
 {
     struct rows found;
-    struct rows columns;
-    struct rows key;
+    size_t first_column = 1;
 
     *table = (struct table){0};
     if (!find_table(db, arena, name, &found, err))
         return false;
-    if (found.count != 1)
+    if (!found.count || rows_integer(&found, 0, PART))
         return true;
-    table->name = (struct table_name){.schema = rows_text(&found, 0, 0), .table = rows_text(&found, 0, 1)};
-
-    struct params params = PARAMS(value_text(table->name.schema), value_text(table->name.table));
-
-    if (!db_select(db, arena, columns_sql, params, &columns, err) ||
-        !db_select(db, arena,
-                   "SELECT column_name, seq_in_index, sub_part IS NOT NULL OR collation = 'D'"
-                   " FROM information_schema.statistics" OF_TABLE " AND index_name = 'PRIMARY'",
-                   params, &key, err))
-        return false;
-    table->width = columns.count;
-    table->estimated_rows = rows_integer(&found, 0, 4);
-    table->columns = ARENA_NEW(arena, struct column, columns.count);
-    for (size_t i = 0; i < columns.count; i++) {
+    while (rows_integer(&found, first_column, PART) == 1)
+        first_column++;
+    table->name =
+        (struct table_name){.schema = rows_text(&found, 0, SCHEMA), .table = rows_text(&found, 0, NAME)};
+    table->width = found.count - first_column;
+    table->estimated_rows = rows_integer(&found, 0, ROW_COUNT);
+    table->columns = ARENA_NEW(arena, struct column, table->width);
+    for (size_t i = 0; i < table->width; i++) {
         struct column *column = &table->columns[i];
 
-        *column = read_column(&columns, i, arena);
+        *column = read_column(&found, first_column + i, arena);
         if (column->staged_as && db->access == ACCESS_WRITE &&
             !read_hidden_labels(db, arena, table, column, err))
             return false;
-        for (size_t k = 0; k < key.count; k++)
-            if (strcmp(rows_text(&key, k, 0), column->name) == 0) {
-                column->key_position = (int)rows_integer(&key, k, 1);
-                column->type.wire = rows_integer(&key, k, 2) ? WIRE_UNORDERED : column->type.wire;
+        for (size_t k = 1; k < first_column; k++)
+            if (strcmp(rows_text(&found, k, NAME), column->name) == 0) {
+                column->key_position = (int)rows_integer(&found, k, PLACE);
+                column->type.wire = rows_integer(&found, k, UNORDERED) ? WIRE_UNORDERED : column->type.wire;
             }
     }
-    if (!rows_integer(&found, 0, 3))
+    if (!rows_integer(&found, 0, TRANSACTIONAL))
         table->unfit = arena_printf(arena, "is %s, which cannot be relied on to roll back as InnoDB does",
-                                    rows_text(&found, 0, 2));
+                                    rows_text(&found, 0, ENGINE));
     return true;
 }
 

@@ -226,16 +226,23 @@ static bool open_loader(struct db *db, const char *table, const char *on_conflic
 }
 
 /* *<> compares stored bytes, so it tells 1.0 from 1.00, and works for types that have no equality. */
+static void add_differs(struct db *db, struct buffer *sql, const struct column_list *columns)
+{
+    AUTO(arena_free) struct arena arena = {0};
+
+    buffer_printf(sql, "ROW(%s)::record *<> ROW(%s)::record", sql_each(db, &arena, columns, "t.@", ", "),
+                  sql_staged_values(db, &arena, columns, true));
+}
+
 static void add_update(struct db *db, struct buffer *sql, const struct update *update)
 {
     AUTO(arena_free) struct arena arena = {0};
-    const char *staged = sql_staged_values(db, &arena, &update->columns, true);
 
-    buffer_printf(
-        sql,
-        "UPDATE %s t SET (%s) = ROW(%s) FROM %s s WHERE %s AND %s AND ROW(%s)::record *<> ROW(%s)::record",
-        update->target, sql_each(db, &arena, &update->columns, "@", ", "), staged, update->stage,
-        update->match, update->range, sql_each(db, &arena, &update->columns, "t.@", ", "), staged);
+    buffer_printf(sql, "UPDATE %s t SET (%s) = ROW(%s) FROM %s s WHERE %s AND %s AND ", update->target,
+                  sql_each(db, &arena, &update->columns, "@", ", "),
+                  sql_staged_values(db, &arena, &update->columns, true), update->stage, update->match,
+                  update->range);
+    add_differs(db, sql, &update->columns);
 }
 
 static bool advance_sequence(struct db *db, const char *table, const struct column *column, struct error *err)
@@ -321,6 +328,7 @@ const struct dialect postgresql_dialect = {
     .create_stage = "CREATE UNLOGGED TABLE",
     .stage_row_type = "bigint",
     .stage_row_wire = WIRE_INT8,
+    .row_address = "ctid",
     .list_tables = "SELECT relname FROM pg_catalog.pg_class WHERE relname LIKE ? AND relkind = 'r'"
                    " AND pg_catalog.pg_table_is_visible(oid)",
     .list_references = list_references,
@@ -359,6 +367,7 @@ const struct dialect postgresql_dialect = {
     .measure_stage = measure_stage,
     .index_stage_rows = index_stage_rows,
     .open_loader = open_loader,
+    .add_differs = add_differs,
     .add_update = add_update,
     .advance_sequence = advance_sequence,
     .constraint_columns = constraint_columns,

@@ -135,15 +135,21 @@ static bool open_loader(struct db *db, const char *table, const char *on_conflic
     return true;
 }
 
+static void add_differs(struct db *db, struct buffer *sql, const struct column_list *columns)
+{
+    buffer_add_byte(sql, '(');
+    sql_add_each(db, sql, columns, "t.@ COLLATE BINARY", ", ");
+    buffer_add_text(sql, ") IS NOT (");
+    sql_add_each(db, sql, columns, "s.@", ", ");
+    buffer_add_byte(sql, ')');
+}
+
 static void add_update(struct db *db, struct buffer *sql, const struct update *update)
 {
     buffer_printf(sql, "UPDATE%s %s AS t SET ", update->on_conflict, update->target);
     sql_add_each(db, sql, &update->columns, "@ = s.@", ", ");
-    buffer_printf(sql, " FROM %s s WHERE %s AND %s AND (", update->stage, update->match, update->range);
-    sql_add_each(db, sql, &update->columns, "t.@ COLLATE BINARY", ", ");
-    buffer_add_text(sql, ") IS NOT (");
-    sql_add_each(db, sql, &update->columns, "s.@", ", ");
-    buffer_add_byte(sql, ')');
+    buffer_printf(sql, " FROM %s s WHERE %s AND %s AND ", update->stage, update->match, update->range);
+    add_differs(db, sql, &update->columns);
 }
 
 const struct dialect sqlite_dialect = {
@@ -181,5 +187,6 @@ const struct dialect sqlite_dialect = {
     .column_type = sqlite_column_type,
     .open_loader = open_loader,
     .index_stage = sql_index_stage,
+    .add_differs = add_differs,
     .add_update = add_update,
 };
