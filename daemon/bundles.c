@@ -41,6 +41,8 @@ void bundles_note(struct bundles *bundles, const struct job *job, const json_t *
         streak = member_flag(report, "quick") ? streak + 1 : streak / 2;
     else if (done < (int64_t)json_array_size(job->bundle))
         streak = done / 2;
+    else if (done == 1) /* a job that comes alone starts sooner by itself */
+        streak /= 2;
     else if (member_integer(report, "elapsed_ms") < BUNDLE_MS)
         streak += 2 * done;
     else

@@ -27,12 +27,12 @@ SELECT id AS job_id, batch_id,
 FROM waybill.job
 WHERE enqueued_by = current_user OR (SELECT has_table_privilege('waybill.reader_badge'::regclass, 'SELECT'));
 
--- Each queue that has jobs due, or is paused.
+-- Each queue that has jobs due, or is paused. Only a ready job is parked, and each kind has its index.
 CREATE OR REPLACE VIEW waybill.queue AS
 SELECT queue AS name, coalesce(due, 0) AS due, oldest_due, since IS NOT NULL AS paused,
     (SELECT count(*) FROM waybill.live_daemon WHERE (queue = ANY (queues)) IS NOT FALSE) AS daemons
 FROM (SELECT queue, count(*) AS due, min(run_at) AS oldest_due FROM waybill.job
-      WHERE (status = 'ready' OR status = 'failed') AND run_at <= now() GROUP BY queue) waiting
+      WHERE (status = 'ready' AND NOT parked OR parked OR status = 'failed') AND run_at <= now() GROUP BY queue) waiting
 FULL JOIN waybill.paused USING (queue);
 
 -- What keeps a job from starting, in words; NULL if it is not waiting.

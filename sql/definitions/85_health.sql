@@ -56,8 +56,9 @@ SELECT name, problem IS NULL AS ok, coalesce(problem, fine) AS detail, severity 
      (SELECT string_agg(connection, ', ' ORDER BY connection) || ' cannot be reached or logged in to; "waybill show '
              || min(waiting) || '" says why'
       FROM waybill.outage o, LATERAL (
-          SELECT id AS waiting FROM waybill.job WHERE (status = 'ready' OR status = 'failed' OR status = 'working')
-          AND o.connection IN (source_connection, target_connection) ORDER BY last_error IS NULL, id LIMIT 1) j),
+          SELECT id AS waiting FROM waybill.job
+          WHERE (status = 'ready' AND NOT parked OR parked OR status = 'failed' OR status = 'working')
+            AND o.connection IN (source_connection, target_connection) ORDER BY last_error IS NULL, id LIMIT 1) j),
      'no job is waiting for one'),
 
     ('spool', 'warning',

@@ -1,7 +1,7 @@
 """Each line gives Waybill's median time, then each peer's, and its ratio to Waybill's."""
 import sys
 
-from . import bulk, distant, shapes, small
+from . import bulk, commands, distant, engines, shapes, small
 from .rig import Rig
 
 WORK = [
@@ -20,6 +20,10 @@ WORK = [
     shapes.chains,
     shapes.daemons,
     shapes.upkeep,
+    engines.engine_transfers,
+    engines.engine_statements,
+    commands.commands,
+    commands.submitting,
 ]
 
 names = sys.argv[1:] or [work.__name__ for work in WORK]

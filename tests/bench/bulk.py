@@ -42,7 +42,7 @@ def filled(rig, rows=ROWS):
 def copy_of(rig, original, engine):
     database = rig.database(engine)
     create(database)
-    load = ".import /dev/stdin t" if engine == "sqlite" else LOAD_DATA
+    load = {"sqlite": ".import /dev/stdin t", "mariadb": LOAD_DATA}.get(engine, TEXT_IN)
     shell(f"{client(original, TEXT_OUT)} | {client(database, load)}")
     return database
 

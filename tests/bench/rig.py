@@ -42,7 +42,9 @@ class Rig(contextlib.ExitStack):
     def database(self, engine):
         if engine == "sqlite":
             return SqliteDatabase(self.directory)
-        return MariaDatabase(self.mariadb) if engine == "mariadb" else PostgresDatabase(self.postgres)
+        if engine == "mariadb":
+            return MariaDatabase(self.mariadb)
+        return PostgresDatabase(self.postgres, odbc=engine == "psqlodbc")
 
     @contextlib.contextmanager
     def waybill(self, start=True, **connections):

@@ -22,6 +22,13 @@ ENQUEUE = (
     " FROM generate_series(1, %s) n"
 )
 INSERT = json.dumps(script("INSERT INTO note (n) VALUES ($1)"))
+BARE_JOB = """BEGIN;
+SET LOCAL synchronous_commit = off;
+INSERT INTO waybill_ledger (batch_id, format_version, state, fence, holder, job_id, writes, updated_at)
+    VALUES (gen_random_uuid(), 1, 'committed', 1, '', 1, 1, now());
+INSERT INTO note (n) VALUES (nextval('numbers'));
+COMMIT;
+"""
 
 
 def transfers(rig):
@@ -102,9 +109,26 @@ def statements(rig):
         )
         await_none(dst, "graphile_worker._private_jobs")
 
-    with rig.waybill(dst=dst) as waybill, graphile(dst, "tuned", 2):
-        contenders = {"Waybill": lambda: drain_waybill(waybill), "Graphile Worker, tuned": drain_graphile}
+    def floor():
+        """What no design can skip: storing each job, and its transaction with a ledger row. Nothing is claimed."""
+        idle.queue.run(ENQUEUE, [INSERT, "now", JOBS])
+        shell(f"{rig.postgres.tool('pgbench')} -n -M prepared -c 2 -j 2 -t {JOBS // 200} -f {bare} {url(dst)}")
+
+    bare = rig.directory / "bare.sql"
+    bare.write_text(f"\\startpipeline\n{BARE_JOB * 100}\\endpipeline\n")
+    dst.run("CREATE SEQUENCE numbers CACHE 100")
+    with rig.waybill(dst=dst) as waybill, rig.waybill(start=False) as idle, graphile(dst, "tuned", 2):
+        contenders = {
+            "Waybill": lambda: drain_waybill(waybill),
+            "Graphile Worker, tuned": drain_graphile,
+            "the floor": floor,
+        }
         report(f"{JOBS:,} jobs that each insert a row", race(contenders, *notes_checked(rig, dst)))
+
+
+def cpu_seconds(pids):
+    tasks = (task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir())
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
 
 def latency(rig):
@@ -134,6 +158,12 @@ def latency(rig):
             "Idle, from the INSERT to the job's statement",
             {name: statistics.median(each[name] for each in delays) for name in ways},
         )
+        daemon = waybill.daemons[0]
+        backend = waybill.queue.value("SELECT backend_pid FROM waybill.daemon")
+        groups = {"Waybill": [daemon.pid, *daemon.workers()], "PostgreSQL for it": [backend]}
+        before = {name: cpu_seconds(pids) for name, pids in groups.items()}
+        time.sleep(10)
+        report("Idle, CPU in each second", {name: (cpu_seconds(groups[name]) - before[name]) / 10 for name in groups})
 
 
 def burdens(rig):

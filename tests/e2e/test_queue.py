@@ -2,13 +2,14 @@
 import collections
 import itertools
 import json
+import re
 import subprocess
 
 import psycopg2
 import pytest
 
 from harness.util import BUILD, until
-from harness.waybill import mark, payload
+from harness.waybill import mark, payload, script
 
 STATUSES = ["ready", "working", "done", "failed", "abandoned"]
 PATHS = {
@@ -304,7 +305,34 @@ def test_many_migrations_at_once_and_the_printed_script(waybill, database):
         " UNION ALL SELECT relname, '' FROM pg_class WHERE relnamespace = 'waybill'::regnamespace ORDER BY 1"
     )
     assert by_hand.run(listing) == waybill.queue.run(listing)
+    assert waybill.queue.run("SELECT version FROM waybill.migration ORDER BY 1") == [(1,), (2,)]
+
+
+def test_a_queue_of_version_1_is_upgraded_with_its_jobs(waybill, database):
+    dst = waybill.connect("dst", database("postgresql"))
+    dst.run("CREATE TABLE t (n integer)")
+    printed = waybill.command("migrate", "--print").stdout
+    waybill.queue.client(re.sub(r"(?s)IF installed < [2-9] THEN\nINSERT INTO waybill.migration.*?END IF;", "", printed))
     assert waybill.queue.run("SELECT version FROM waybill.migration") == [(1,)]
+    number = waybill.submit(script("INSERT INTO t VALUES (1)"), kind="sql")
+
+    waybill.start()
+
+    assert waybill.done(number) and dst.count("t") == 1
+    assert waybill.queue.count("pg_indexes WHERE indexname IN ('job_parked', 'job_abandoned')") == 2
+
+
+def test_health_reads_no_job_that_is_done(waybill, postgres):
+    waybill.migrate()
+    postgres.admin(
+        "SET session_replication_role = replica; INSERT INTO waybill.job (payload, status, finished_at)"
+        " SELECT '{}', 'done', now() FROM generate_series(1, 20000); ANALYZE waybill.job",
+        database=waybill.queue.name,
+    )
+
+    plan = json.dumps(waybill.queue.value("EXPLAIN (FORMAT JSON) TABLE waybill.health"))
+
+    assert '"job_abandoned"' in plan and not re.search(r'"Seq Scan",[^{]*"Relation Name": "job"', plan)
 
 
 def test_a_newer_schema_is_refused_at_start_and_while_running(waybill):

@@ -30,8 +30,8 @@ static bool is_reusable(const char *sql)
 
 /*
  * Past the deadline the timeout is negative, which is an error, so a job that arrives late does not start.
- * The session's settings are ours alone at this point, and those that matter here are made again after each
- * RESET ALL. Commits are not lazy where a job could write to another server, which would keep what a crash
+ * The settings that matter here are made again after each RESET ALL.
+ * Commits are not lazy where a job could write to another server, which would keep what a crash
  * here forgot.
  */
 static bool open_bundle(struct db *db, struct arena *arena, int64_t limit_ms, const char **enter,
@@ -39,12 +39,9 @@ static bool open_bundle(struct db *db, struct arena *arena, int64_t limit_ms, co
 {
     static const char settings_sql[] =
         "SELECT extract(epoch FROM clock_timestamp()) * 1000 + least(CAST(? AS integer),"
-        " min(nullif(setting, '0')::integer) FILTER (WHERE name = 'statement_timeout')),"
-        " string_agg(format('pg_catalog.set_config(%L, %L, true), ', name, setting), '')"
-        " FILTER (WHERE source = 'session' AND name NOT IN ('application_name', 'synchronous_commit',"
-        " 'client_encoding', 'client_connection_check_interval', 'default_transaction_isolation', 'synchronize_seqscans')),"
+        " nullif(extract(epoch FROM pg_catalog.current_setting('statement_timeout')::interval) * 1000, 0)),"
         " quote_literal(CASE WHEN EXISTS (SELECT FROM pg_catalog.pg_foreign_data_wrapper)"
-        " THEN pg_catalog.current_setting('synchronous_commit') ELSE 'off' END) FROM pg_catalog.pg_settings";
+        " THEN pg_catalog.current_setting('synchronous_commit') ELSE 'off' END)";
     struct rows found;
 
     if (!db_select(db, arena, settings_sql, PARAMS(value_integer(limit_ms)), &found, err))
@@ -56,7 +53,7 @@ static bool open_bundle(struct db *db, struct arena *arena, int64_t limit_ms, co
         " pg_catalog.set_config('synchronous_commit', %s, true), pg_catalog.set_config('statement_timeout',"
         " coalesce(nullif(%" PRId64
         " - (pg_catalog.date_part('epoch', pg_catalog.clock_timestamp()) * 1000)::bigint, 0), -1)::text, true)",
-        rows_text(&found, 0, 1), rows_text(&found, 0, 2), rows_integer(&found, 0, 0));
+        postgresql_pins(db, true, arena), rows_text(&found, 0, 1), rows_integer(&found, 0, 0));
     return true;
 }
 

@@ -54,23 +54,44 @@ static bool answered(const struct error *err)
 }
 
 /* The keepalives and the idle limit let the server itself end a session whose client has vanished. */
+const char *postgresql_pins(const struct db *db, bool local, struct arena *arena)
+{
+    AUTO(buffer_free) struct buffer calls = {0};
+    const char *interval = arena_printf(arena, "%" PRId64, MAX(db->timeout_ms / 4000, 1));
+    const char *idle_ms = arena_printf(arena, "%" PRId64, idle_limit_seconds(db->timeout_ms) * 1000);
+    const char *const pins[][2] = {
+        {"TimeZone", "UTC"},
+        {"DateStyle", "ISO, YMD"},
+        {"IntervalStyle", "postgres"},
+        {"extra_float_digits", "3"},
+        {"bytea_output", "hex"},
+        {"standard_conforming_strings", "on"},
+        {"array_nulls", "on"},
+        {"xmloption", "content"},
+        {"client_min_messages", "error"},
+        {"jit", "off"},
+        {"tcp_keepalives_idle", interval},
+        {"tcp_keepalives_interval", interval},
+        {"tcp_keepalives_count", "4"},
+        {"idle_in_transaction_session_timeout", idle_ms},
+    };
+
+    for (size_t i = 0; i < COUNT(pins); i++)
+        buffer_printf(&calls, "pg_catalog.set_config('%s', '%s', %s), ", pins[i][0], pins[i][1],
+                      local ? "true" : "false");
+    return arena_text(arena, buffer_text(&calls));
+}
+
 static const char *settings_sql(const struct db *db, struct arena *arena)
 {
-    int64_t interval = MAX(db->timeout_ms / 4000, 1);
-
     return arena_printf(
         arena,
-        "SELECT pg_catalog.set_config(name, value, %s) FROM (VALUES ('client_encoding', 'UTF8'),"
-        " ('TimeZone', 'UTC'), ('DateStyle', 'ISO, YMD'), ('IntervalStyle', 'postgres'), ('extra_float_digits', '3'),"
-        " ('bytea_output', 'hex'), ('standard_conforming_strings', 'on'), ('array_nulls', 'on'),"
-        " ('xmloption', 'content'), ('client_min_messages', 'error'), ('jit', 'off'),"
+        "SELECT %s pg_catalog.count(pg_catalog.set_config(name, value, %s)) FROM (VALUES ('client_encoding', 'UTF8'),"
         " ('synchronize_seqscans', 'off'), ('default_transaction_isolation', 'read committed'),"
         " ('synchronous_commit', coalesce(nullif(pg_catalog.current_setting('synchronous_commit'), 'off'), 'on')),"
-        " ('tcp_keepalives_idle', '%" PRId64 "'), ('tcp_keepalives_interval', '%" PRId64 "'),"
-        " ('tcp_keepalives_count', '4'), ('idle_in_transaction_session_timeout', '%" PRId64 "'),"
         " ('client_connection_check_interval', '1s')) s(name, value) WHERE name <> 'client_connection_check_interval'"
         " OR pg_catalog.current_setting(name, true) IS NOT NULL AND pg_catalog.version() LIKE '%%linux%%'",
-        db->pooled ? "true" : "false", interval, interval, idle_limit_seconds(db->timeout_ms) * 1000);
+        postgresql_pins(db, db->pooled, arena), db->pooled ? "true" : "false");
 }
 
 static void add_tag(const struct db *db, struct buffer *sql)
@@ -163,11 +184,19 @@ static bool regain_session(struct db *db, struct error *err)
                   err);
 }
 
-/* psqlODBC keeps prepared statements of its own, so its sessions are closed instead. */
+/* psqlODBC keeps prepared statements of its own, so there a user's are gone only with the session. */
 static bool reset_session(struct db *db, struct error *err)
 {
-    if (db->pooled || !pq_connection(db))
-        return db->pooled;
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows prepared;
+
+    if (db->pooled)
+        return true;
+    if (!pq_connection(db))
+        return set_up(db, RESET_SETTINGS DISCARD_STATE, err) &&
+               db_select(db, &arena, "SELECT 1 FROM pg_catalog.pg_prepared_statements WHERE from_sql",
+                         NO_PARAMS, &prepared, err) &&
+               !prepared.count;
     pq_forget_prepared(db);
     return db_execute(db, "DISCARD ALL", NO_PARAMS, err) && start_session(db, err);
 }

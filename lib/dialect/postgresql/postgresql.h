@@ -17,5 +17,7 @@ bool postgresql_read(struct db *db, const struct selection *selection, struct ro
 /* psqlODBC runs each part of a text that has semicolons, which would let a query end its read-only
  * transaction. */
 bool postgresql_check_single(struct db *db, const char *sql, struct error *err);
+/* Calls that make the settings on which any statement may depend, each followed by a comma. */
+const char *postgresql_pins(const struct db *db, bool local, struct arena *arena);
 
 extern const struct bundling postgresql_bundling;

@@ -1,0 +1,3 @@
+-- So that waybill.health reads no job that is done.
+CREATE INDEX job_parked ON waybill.job (queue) WHERE parked;
+CREATE INDEX job_abandoned ON waybill.job (finished_at) WHERE status = 'abandoned';
