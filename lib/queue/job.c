@@ -26,6 +26,12 @@ bool job_from_json(const json_t *json, struct job *job)
         .roles = json_object_get(json, "roles"),
         .probes = json_object_get(json, "probes"),
     };
+    for (size_t i = 0; i < json_array_size(job->bundle); i++) {
+        struct job each = job_of_bundle(job, json_array_get(job->bundle, i));
+
+        if (!each.batch_id || !each.payload)
+            return false;
+    }
     return job->batch_id && job->kind;
 }
 

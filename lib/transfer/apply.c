@@ -213,8 +213,10 @@ bool apply_staged(struct transfer *transfer, struct error *err)
     while (!apply_once(transfer, err)) {
         struct part *part = transfer->part;
 
-        if (!part || part->failure || !is_row_error(err))
-            return part && order_blame_cycle(part, err);
+        if (!part)
+            return false;
+        if (part->failure || !is_row_error(err))
+            return order_blame_cycle(part, err);
         part->failure = ARENA_NEW(&transfer->arena, struct error, 1);
         *part->failure = *err;
         transaction_abort(transfer);

@@ -156,7 +156,7 @@ static bool run(struct transfer *transfer, struct error *err)
                             &transfer->target_config, err) ||
         (!job->in_doubt && !admit(transfer, err)) ||
         !session_open(transfer, transfer->target_config, ACCESS_WRITE, &transfer->target, err) ||
-        ((job->attempt > 1 || job->give_up) && !ledger_settle(transfer, err)))
+        (job->attempt > 1 && !ledger_settle(transfer, err)))
         return false;
     if (transfer->committed)
         return true;
@@ -175,7 +175,7 @@ static bool run(struct transfer *transfer, struct error *err)
         if (delivered || transfer->committed)
             return true;
         if (repairs == REPAIRS_LIMIT || !transfer->target || !repair(transfer, err))
-            return transfer->part && members_blame(&transfer->part->payload, err);
+            return transfer->part ? members_blame(&transfer->part->payload, err) : false;
     }
 }
 

@@ -79,8 +79,7 @@ static bool send_job(struct bundle *bundle, const json_t *claim, struct bundled 
     struct value *tag = ARENA_NEW(&transfer->arena, struct value, 1);
 
     each->job = job_of_bundle(transfer->job, claim);
-    if (!each->job.batch_id || !each->job.payload ||
-        !script_parse(each->job.payload, &transfer->arena, &each->script, err) ||
+    if (!script_parse(each->job.payload, &transfer->arena, &each->script, err) ||
         !is_admitted(transfer->target, &each->script))
         return false;
     for (const char *const *sql = bundle->bundling->clear; *sql; sql++)

@@ -34,7 +34,7 @@ bool delete_prepare(struct transfer *transfer, struct error *err)
     const struct table_name *target = &transfer->part->plan.target.name;
     struct rows rows = {0};
 
-    *deletion = (struct deletion){.transfer = transfer};
+    *deletion = (struct deletion){0};
     if ((payload_deletes(&transfer->part->payload) || transfer->part_count > 1) &&
         !tables_references(transfer->target, &transfer->arena, target, &rows, err))
         return false;
@@ -139,14 +139,13 @@ static bool delete_where(struct transfer *transfer, const char *condition, struc
     return error_wrap(err, "could not delete from \"%s\"", transfer->part->plan.target.name.table);
 }
 
-static bool delete_leaves(const struct deletion *deletion, const char *doomed, struct tally *tally,
+static bool delete_leaves(struct transfer *transfer, const char *doomed, struct tally *tally,
                           struct error *err)
 {
-    struct transfer *transfer = deletion->transfer;
     const char *leaves = doomed;
     int64_t before = -1;
 
-    for (const struct reference *each = deletion->references; each; each = each->next)
+    for (const struct reference *each = transfer->part->deletion.references; each; each = each->next)
         if (each->to_itself)
             leaves = arena_printf(
                 &transfer->arena,
@@ -160,40 +159,36 @@ static bool delete_leaves(const struct deletion *deletion, const char *doomed, s
     return true;
 }
 
-static bool delete_checked(const struct deletion *deletion, const char *doomed, struct tally *tally,
+static bool delete_checked(struct transfer *transfer, const char *doomed, struct tally *tally,
                            struct error *err)
 {
-    struct transfer *transfer = deletion->transfer;
-
-    return (!transfer->target->dialect->checks_each_row || delete_leaves(deletion, doomed, tally, err)) &&
+    return (!transfer->target->dialect->checks_each_row || delete_leaves(transfer, doomed, tally, err)) &&
            delete_where(transfer, doomed, tally, err);
 }
 
 /* A key that this login cannot see may cascade. A trial shows that none forbids the delete; the real one sets
  * none off. */
-static bool delete_without_cascades(const struct deletion *deletion, const char *doomed, struct tally *tally,
+static bool delete_without_cascades(struct transfer *transfer, const char *doomed, struct tally *tally,
                                     struct error *err)
 {
-    struct db *db = deletion->transfer->target;
+    struct db *db = transfer->target;
     struct error restoring;
 
-    if (!savepoint_set(db, err) || !delete_checked(deletion, doomed, &(struct tally){0}, err) ||
+    if (!savepoint_set(db, err) || !delete_checked(transfer, doomed, &(struct tally){0}, err) ||
         !savepoint_undo(db, err))
         return false;
 
     bool deleted = db_execute(db, db->dialect->references_off, NO_PARAMS, err) &&
-                   delete_where(deletion->transfer, doomed, tally, err);
+                   delete_where(transfer, doomed, tally, err);
     if (!db_execute(db, db->dialect->references_on, NO_PARAMS, &restoring))
         link_cut(db->link);
     return deleted;
 }
 
 /* Before the merge, a row that others of the batch still refer to has to stay. */
-static const char *unreferenced(const struct deletion *deletion, const char *doomed)
+static const char *unreferenced(struct transfer *transfer, const char *doomed)
 {
-    struct transfer *transfer = deletion->transfer;
-
-    for (const struct reference *each = deletion->references; each; each = each->next)
+    for (const struct reference *each = transfer->part->deletion.references; each; each = each->next)
         if (each->in_batch)
             doomed = arena_printf(
                 &transfer->arena, "%s AND NOT EXISTS (SELECT 1 FROM %s waybill_child WHERE %s)", doomed,
@@ -213,7 +208,7 @@ bool delete_rows(struct transfer *transfer, bool merged, struct error *err)
 
     const char *doomed = doomed_condition(transfer);
     if (!merged && deletion->after_merge)
-        doomed = unreferenced(deletion, doomed);
+        doomed = unreferenced(transfer, doomed);
 
     if (!has_rows(transfer, transfer->part->plan.target_sql, doomed, &any_doomed, err))
         return false;
@@ -234,6 +229,6 @@ bool delete_rows(struct transfer *transfer, bool merged, struct error *err)
     struct rows seen = {.count = 1};
     if (sees_all && !db_select(transfer->target, &transfer->arena, sees_all, NO_PARAMS, &seen, err))
         return false;
-    return seen.count ? delete_checked(deletion, doomed, tally, err)
-                      : delete_without_cascades(deletion, doomed, tally, err);
+    return seen.count ? delete_checked(transfer, doomed, tally, err)
+                      : delete_without_cascades(transfer, doomed, tally, err);
 }

@@ -74,7 +74,7 @@ static bool load_table(struct direct *direct, struct error *err)
             return true;
         }
         if (next != SPOOL_CHUNK)
-            return next == SPOOL_LATE && too_long(err);
+            return next == SPOOL_LATE ? too_long(err) : false;
         tally->inserted += chunk.rows;
         if (!load_read(&load, &chunk, err) ||
             !load_rows(&load, loader, chunk.first_row, tally->inserted, err))

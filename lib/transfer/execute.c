@@ -89,7 +89,7 @@ bool execute_steps(struct transfer *transfer, const struct script *script, json_
         if (!guard_irreversible(transfer, &script->steps[i], err) ||
             !run_step(transfer, &script->steps[i], &rows, err) ||
             !check_claim(transfer, &script->steps[i], err))
-            return script->count > 1 && error_wrap(err, "step %zu", i + 1);
+            return script->count > 1 ? error_wrap(err, "step %zu", i + 1) : false;
         json_array_append_new(counts, json_integer(rows));
     }
     return !db->dialect->regain_session || db->dialect->regain_session(db, err);
@@ -173,7 +173,7 @@ void execute_aftermath(struct transfer *transfer, struct error *err)
      * What a procedure did after its own ROLLBACK is unknown, so the claim is put back for a person to see.
      */
     const char *phase = transfer->host->progress.phase;
-    if (ledger_settle(transfer, &settling) && transfer->claim_undone && !transfer->committed &&
+    if (ledger_settle(transfer, &settling) && transfer->claim_undone &&
         transfer->target->dialect->procedures_commit && ledger_claim(transfer, &settling))
         ledger_settle(transfer, &settling);
     if (transfer->half_committed) {

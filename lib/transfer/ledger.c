@@ -58,9 +58,9 @@ static bool superseded(struct error *err)
 
 bool ledger_check_age(const struct transfer *transfer, struct error *err)
 {
-    return time(NULL) * 1000 - transfer->job->claimed_us / 1000 <
-               transfer->host->config->prune_after_ms / 2 ||
-           error_set(err, ERROR_SUPERSEDED,
+    if (time(NULL) * 1000 - transfer->job->claimed_us / 1000 < transfer->host->config->prune_after_ms / 2)
+        return true;
+    return error_set(err, ERROR_SUPERSEDED,
                      "by this host's clock, the attempt is older than half of prune_after");
 }
 
@@ -95,7 +95,8 @@ bool ledger_flush(struct transfer *transfer, const char *batch_id, struct error 
     if (!db_change(transfer->target, UPDATE_ROW " WHERE batch_id = ?", PARAMS(value_text(batch_id)),
                    &affected, err))
         return ledger_failed(err);
-    return affected == 1 || error_set(err, ERROR_DATABASE, "a committed batch's ledger row has vanished");
+    return affected == 1 ? true
+                         : error_set(err, ERROR_DATABASE, "a committed batch's ledger row has vanished");
 }
 
 /* Only a first attempt, or the one that holds the fence, can be in a transaction that locks the row. */
@@ -114,16 +115,17 @@ static bool evict_orphans(struct transfer *transfer, const struct ledger_row *ro
 static bool write_fence(struct transfer *transfer, bool row_exists, struct error *err)
 {
     struct value attempt = value_integer(transfer->job->attempt);
+    struct value last_token = value_text(transfer->holder ? transfer->holder : "");
     const char *token = random_token(&transfer->arena);
 
     if (row_exists || !insert_row(transfer, "fenced", token, err)) {
         if (!row_exists && err->code != ERROR_DUPLICATE)
             return ledger_failed(err);
-        if (!db_execute(transfer->target,
-                        UPDATE_ROW ", fence = ?, holder = ? WHERE batch_id = ? AND (fence < ? OR holder = ?)",
-                        PARAMS(attempt, value_text(token), value_text(transfer->job->batch_id), attempt,
-                               value_text(transfer->holder ? transfer->holder : "")),
-                        err))
+        if (!db_execute(
+                transfer->target,
+                UPDATE_ROW ", fence = ?, holder = ? WHERE batch_id = ? AND (fence < ? OR holder = ?)",
+                PARAMS(attempt, value_text(token), value_text(transfer->job->batch_id), attempt, last_token),
+                err))
             return ledger_failed(err);
     }
     transfer->holder = token;
@@ -162,7 +164,7 @@ static bool write_while_ours(struct transfer *transfer, const char *sql, struct 
                           value_text(transfer->holder)),
                    &affected, err))
         return ledger_failed(err);
-    return affected == 1 || superseded(err);
+    return affected == 1 ? true : superseded(err);
 }
 
 static bool reconcile(struct transfer *transfer, struct error *err)
@@ -274,7 +276,7 @@ bool ledger_holds_claim(struct transfer *transfer, bool *held, struct error *err
      * Locking other tables, or taking another role and committing, puts the ledger out of reach for a while.
      */
     *held = true;
-    return err->code == ERROR_STATEMENT || err->code == ERROR_FORBIDDEN || ledger_failed(err);
+    return err->code == ERROR_STATEMENT || err->code == ERROR_FORBIDDEN ? true : ledger_failed(err);
 }
 
 static bool mark_committed(struct transfer *transfer, const struct receipt *receipt, struct error *err)
@@ -296,8 +298,9 @@ static bool mark_committed(struct transfer *transfer, const struct receipt *rece
                    value_text(transfer->job->batch_id)),
             &affected, err))
         return ledger_failed(err);
-    return affected == 1 ||
-           error_set(err, ERROR_DATABASE, "the claim vanished from the transaction that made it");
+    return affected == 1
+               ? true
+               : error_set(err, ERROR_DATABASE, "the claim vanished from the transaction that made it");
 }
 
 bool ledger_commit(struct transfer *transfer, const struct receipt *receipt, struct error *err)
@@ -316,7 +319,7 @@ bool ledger_commit(struct transfer *transfer, const struct receipt *receipt, str
     err->from_server = false;
     if (!transfer->committed && err->code == ERROR_CONSTRAINT && !*err->hint)
         error_put_hint(err, "A deferred constraint refused the rows. Correct them, then retry the job.");
-    return transfer->committed || error_wrap(err, "COMMIT failed");
+    return transfer->committed ? true : error_wrap(err, "COMMIT failed");
 }
 
 /* A claimed row is a person's evidence, and a cursor's is its place. */

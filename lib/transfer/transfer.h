@@ -26,7 +26,6 @@ struct reference {
 };
 
 struct deletion {
-    struct transfer *transfer;
     struct reference *references;
     bool after_merge; /* rows that stay may first have to stop referring to rows that go */
     bool only_after_merge;
@@ -55,10 +54,8 @@ struct part {
 };
 
 /* The steps work on `transfer->part`. After a failure it is the part at fault, or NULL. */
-#define FOR_EACH_PART(transfer)                                                                              \
-    for ((transfer)->part = (transfer)->parts;                                                               \
-         (transfer)->part < (transfer)->parts + (transfer)->part_count || ((transfer)->part = NULL) != NULL; \
-         (transfer)->part++)
+#define FOR_EACH_PART(transfer) \
+    for (size_t part_index = 0; transfer_turn_to(transfer, part_index); part_index++)
 
 struct transfer {
     struct host *host;
@@ -100,6 +97,12 @@ struct transfer {
     bool has_staged;
     bool met_bad_row; /* that the stage refused */
 };
+
+static inline bool transfer_turn_to(struct transfer *transfer, size_t index)
+{
+    transfer->part = index < transfer->part_count ? &transfer->parts[index] : NULL;
+    return transfer->part;
+}
 
 /* attempt.c */
 bool attempt_check_role(const struct job *job, const struct connection_config *connection, struct error *err);

@@ -2,6 +2,7 @@
 import pytest
 
 from harness.databases import ENGINES
+from harness.injector import FAIL
 from harness.waybill import payload, script
 
 OWN_TABLES = ["waybill_chunk", "waybill_cursor", "waybill_ledger", "waybill_turn"]
@@ -63,7 +64,7 @@ def test_a_read_only_connection_is_not_written_to(waybill, database):
     assert "left out" in deep(waybill)[0] and dst.tables() == []
 
 
-def test_the_generic_dialect_is_a_target_only_once_it_has_passed(waybill, database):
+def test_the_generic_dialect_is_a_target_only_once_it_has_passed(waybill, database, injector):
     src = waybill.connect("src", database("postgresql"))
     dst = waybill.connect("dst", database("psqlodbc"), dialect="generic")
     table = 'CREATE TABLE item (id integer PRIMARY KEY, "Größe" varchar(9), price decimal(8,2), seen timestamp(3))'
@@ -73,6 +74,10 @@ def test_the_generic_dialect_is_a_target_only_once_it_has_passed(waybill, databa
     waybill.refuse(payload("item"), "unsuitable target", "waybill check --deep dst")
     waybill.refuse(script("SELECT 1"), "unsuitable target", kind="sql")
     assert "item" not in dst.tables() and waybill.command("check", "dst").returncode == 1
+    dst.run("DROP TABLE waybill_ledger")
+    injector.arm(FAIL, "SQLGetTypeInfo", times=1000)
+    assert deep(waybill)[1] and "waybill_ledger" not in dst.tables()
+    injector.disarm()
     # The driver's timestamp follows the server's time zone, in which that hour does not exist.
     assert "'2027-03-28 02:30:00' came back" in deep(waybill)[1][0]
     waybill.refuse(payload("item"), "unsuitable target")
@@ -86,7 +91,8 @@ def test_the_generic_dialect_is_a_target_only_once_it_has_passed(waybill, databa
     dst.run("INSERT INTO part VALUES (2)")
     waybill.refuse(payload("item", mode="mirror"), "unsuitable target", "cascade")
     dst.run("DELETE FROM part")
-    waybill.transfer(payload("item", mode="mirror"))
+    injector.arm(FAIL, "SQLGetTypeInfo")
+    assert waybill.done(waybill.submit(payload("item", mode="mirror"))).attempt == 2
     assert dst.run("TABLE item") == src.run("TABLE item")
 
 

@@ -1,4 +1,6 @@
 """What SQL Server, Oracle and their drivers are documented to do, played by the scripted driver."""
+import itertools
+
 import pytest
 
 from harness.books import ROUTES
@@ -288,3 +290,28 @@ def test_an_orphan_that_the_server_overlooks_is_looked_for_again(waybill, target
     job = finish(waybill, dst, nine())
 
     assert (job.status, job.attempt, dst.entries()) == ("done", 2, ROWS)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_each_statement_to_sql_server_fails(waybill, target, route):
+    dst = target("sqlserver")
+    dst.run("CREATE TABLE t ([identity] int, run int)")
+    waybill.start(workers=1, retry_delay="1ms")
+    for skip in itertools.count():
+        for _ in range(skip):
+            dst.once("", lambda session, proceed: proceed())
+        dst.once("", refuse(*DEADLOCKS["sqlserver"]))
+        waybill.done(waybill.submit(payload(f"SELECT 1 AS identity, {skip} AS run", "t", route=route)))
+        assert dst.run("SELECT run FROM t ORDER BY run") == [(run,) for run in range(skip + 1)]
+        if dst.script and skip > 15:
+            break
+        dst.script.clear()
+
+
+def test_a_stage_that_another_session_creates_first(waybill, target):
+    dst = target("sqlserver")
+    dst.once(r"CREATE TABLE \S*stage", refuse("42S01", 2714, "There is already an object"))
+
+    job = finish(waybill, dst, nine(route="staged"))
+
+    assert (job.status, job.attempt, dst.entries()) == ("done", 1, ROWS)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness.bundles import audit, bundled, create_notes, enqueue, note, notes
+from harness.bundles import NOTE, audit, bundled, create_notes, enqueue, note, notes
 from harness.relay import CUT, DELAY, LOSE_REPLY, ORPHAN, STALL
 from harness.servers import Postgres
 from harness.util import send_signal, until
@@ -27,7 +27,7 @@ def test_a_fault_at_each_exchange_of_a_bundle(waybill, database, relay, fate):
         requests = []
 
         def in_first_bundle(_, data):
-            if requests or b"pg_settings" in data:
+            if requests or b"pg_foreign_data_wrapper" in data:
                 requests.append(data)
             return len(requests) == place + 1
 
@@ -144,3 +144,32 @@ def test_the_target_goes_down_between_bundles(waybill, database, relay):
     link.down = False
     all_done(waybill, dst, 2 * JOBS)
     assert waybill.queue.value("SELECT max(try_count) FROM waybill.job") == 1
+
+
+@pytest.mark.parametrize("change", ["removed", "another engine"])
+def test_the_target_is_changed_by_a_reload_between_bundles(waybill, database, change):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    other = database("sqlite")
+    other.run("CREATE TABLE note (n integer)")
+    daemon = waybill.start(workers=1)
+    slow = "INSERT INTO note (n) SELECT $1 FROM pg_sleep(0.004)"
+    enqueue(waybill, [note(number, slow if number <= 300 else NOTE) for number in range(1, 311)])
+    until(lambda: bundled(waybill))
+    waybill.connections = {} if change == "removed" else {"dst": (other, {})}
+    waybill.write_config("daemon0.conf", workers=1)
+
+    daemon.process.send_signal(signal.SIGHUP)
+    waybill.drain()
+
+    done = waybill.queue.run("SELECT (payload #> '{params,0}')::int FROM waybill.job WHERE status = 'done' ORDER BY 1")
+    assert sorted(dst.run("SELECT n FROM note") + other.run("SELECT n FROM note")) == done
+    assert other.count("note") == (0 if change == "removed" else 10)
+
+
+def test_a_bundle_whose_last_ledger_row_has_gone_is_not_reported(waybill, database):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    waybill.start(workers=1)
+    enqueue(waybill, [*notes(1, 20), note(21, "DELETE FROM waybill_ledger WHERE job_id = $1")])
+    waybill.drain()
+    assert "has vanished" in waybill.failures(21)[0] and waybill.job(21).status == "abandoned"
+    audit(waybill, dst)

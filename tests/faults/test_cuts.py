@@ -297,10 +297,21 @@ def test_chunks_sent_to_a_distant_target_are_not_sent_again(waybill, pair, relay
     assert rows == (job.manifest["chunks"] if bad_rows or route == "staged" else 1) and link.sent - sent < 100_000
 
 
-def test_direct_route_holds_no_transaction_open_for_a_source_that_pauses(waybill, books):
+def test_direct_route_gives_way_to_a_source_that_pauses_but_not_when_nearly_done(waybill, books, database):
+    """Each takes about a minute, so they run side by side."""
     books = books("postgresql")
-    waybill.start()
+    slow = waybill.connect("slow", database("psqlodbc"))
+    slow.run(
+        "CREATE TABLE t (n integer, note text, staged boolean);"
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(55) WHERE NEW.n = 3500;"
+        " NEW.staged := current_query() LIKE '%waybill_stage%'; RETURN NEW; END $$;"
+        "CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()"
+    )
+    waybill.start(workers=3)
+    nearly_done = payload("SELECT n, repeat('x', 1000) AS note FROM generate_series(1, 6000) n")
+    other = waybill.submit({**nearly_done, "target": {"connection": "slow", "table": "t"}})
     pausing = "generate_series(1, 1000) n, pg_sleep(CASE n WHEN 900 THEN 61.5 ELSE 0 END)"
     number = books.post(rows=1000, width=1000, source=pausing)
+    assert waybill.done(other, timeout=90).attempt == 1 and slow.count("t WHERE NOT staged") == 6000
     until(books.target.stages, timeout=90)
-    assert books.settle(number).attempt == 1
+    assert waybill.done(number).attempt == 1 and books.rows_of(number) == 1000

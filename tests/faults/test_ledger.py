@@ -1,4 +1,6 @@
 """Ledgers that cannot be used, or that hold something unexpected."""
+import json
+
 import pytest
 
 from harness.bundles import create_notes, enqueue, note, notes
@@ -184,3 +186,112 @@ def test_a_ledger_that_cannot_be_pruned_is_reported(waybill, dst):
     waybill.queue.run("DELETE FROM waybill.job; UPDATE waybill.prunable SET archived_at = '2000-01-01'")
     waybill.daemons[0].await_log("could not prune")
     assert waybill.queue.count("waybill.prunable") == dst.count("waybill_ledger") == 1
+
+
+@pytest.mark.parametrize(
+    "table, route", [("waybill_ledger", "auto"), ("waybill_turn", "auto"), ("waybill_chunk", "staged")]
+)
+def test_a_constraint_added_to_one_of_our_tables_stops_the_batch(waybill, dst, table, route):
+    dst.run(f"ALTER TABLE {table} ADD CONSTRAINT meddling CHECK (false) NOT VALID")
+    dst.run(f"REVOKE DELETE ON waybill_chunk FROM {dst.user}")
+
+    job = waybill.finish(waybill.submit(mark(2, mode="replace", route=route), max_tries=2))
+
+    assert job.status == "abandoned" and dst.run("SELECT n FROM log") == [(1,)]
+
+
+def test_giving_up_waits_for_a_fence_that_the_queue_has_forgotten(waybill, pair, relay):
+    _, dst = pair("postgresql", "postgresql")
+    relay(dst).when(final_commit(), CUT)
+    waybill.start(retry_delay="1h")
+    job = waybill.first_attempt(mark(1))
+    dst.run(
+        "INSERT INTO waybill_ledger (batch_id, format_version, state, fence, holder, writes, updated_at)"
+        " VALUES (%s, 1, 'fenced', 50, 'other', 1, now())",
+        [job.batch_id],
+    )
+
+    waybill.queue.run("SELECT waybill.abandon(%s, 'enough')", [job.id])
+    waybill.await_job(job.id, lambda job: job.attempt >= 50 and job.status != "working")
+    waybill.queue.run("UPDATE waybill.job SET run_at = now(); NOTIFY waybill")
+
+    assert waybill.finish(job.id).abandon_reason == "enough"
+    assert dst.value("SELECT fence FROM waybill_ledger") > 50 and dst.count("log") == 0
+
+
+@pytest.mark.parametrize("trouble", ["down", "cut", "renamed", "no chunks"])
+def test_a_stage_is_swept_in_the_end(waybill, pair, relay, trouble):
+    _, dst = pair("postgresql", "postgresql")
+    link = relay(dst)
+    link.when(b"DELETE FROM waybill_chunk", CUT)
+    waybill.start(retry_delay="1h")
+    waybill.queue.run("ALTER TABLE waybill.leftover ALTER sweep_at SET DEFAULT 'infinity'")
+    waybill.transfer(mark(1, route="staged"))
+    assert dst.stages()
+
+    def sweep():
+        waybill.queue.run("UPDATE waybill.leftover SET sweep_at = now()")
+
+    if trouble == "no chunks":
+        dst.run("DROP TABLE waybill_chunk")
+    else:
+        link.down = trouble == "down"
+        link.when(b"pg_terminate_backend", CUT)
+        if trouble == "renamed":
+            # As if a reload had taken the connection away between the claim and the worker.
+            waybill.queue.run(
+                """CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                   NEW.connection := 'gone'; RETURN NEW; END $$;
+                   CREATE TRIGGER f BEFORE UPDATE OF sweeps ON waybill.leftover FOR EACH ROW EXECUTE FUNCTION f()"""
+            )
+        sweep()
+        waybill.daemons[0].await_log("could not sweep")
+        link.down, link.on_request = False, None
+        waybill.queue.run("DROP FUNCTION IF EXISTS f CASCADE; UPDATE waybill.leftover SET connection = 'dst'")
+    sweep()
+
+    until(lambda: not dst.stages() and not waybill.queue.count("waybill.leftover"))
+
+
+def test_a_spool_of_another_payload_is_not_replayed(waybill, pair, relay):
+    src, dst = pair("postgresql", "postgresql")
+    src.run("CREATE TABLE log AS SELECT 2 AS n")
+    relay(dst).when(final_commit(), CUT)
+    waybill.start(retry_delay="1h")
+    job = waybill.first_attempt(mark(1))
+    forged = json.dumps(payload({"tables": ["log"]}))
+    dst.server.admin(
+        f"SET session_replication_role = replica; UPDATE waybill.job SET payload = '{forged}'",
+        database=waybill.queue.name,
+    )
+
+    waybill.queue.run("SELECT waybill.retry(%s)", [job.id])
+
+    assert waybill.done(job.id).generation == 2 and dst.run("SELECT n FROM log") == [(2,)]
+
+
+def test_a_hint_from_the_server_is_kept(waybill, dst):
+    src, _ = waybill.connections["src"]
+    for database in (src, dst):
+        database.run("CREATE TABLE a (n int PRIMARY KEY); CREATE TABLE b (n int PRIMARY KEY REFERENCES a)")
+    src.run("INSERT INTO a VALUES (1)")
+    dst.run(
+        """ALTER TABLE a ADD FOREIGN KEY (n) REFERENCES b DEFERRABLE;
+           CREATE FUNCTION f(n integer DEFAULT 0) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN
+           IF n > 0 THEN RAISE 'no' USING HINT = 'Ask accounts.'; END IF; RETURN true; END $$;
+           CREATE FUNCTION g() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM f(1); END $$;
+           CREATE CONSTRAINT TRIGGER "A" AFTER INSERT ON a INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION g();
+           CREATE DOMAIN checked AS integer CHECK (f(VALUE)); CREATE TABLE c (n checked)"""
+    )
+
+    waybill.refuse(payload({"tables": ["a", "b"]}), "constraint violated", "COMMIT failed", "Ask accounts.")
+    waybill.refuse(payload("SELECT 1 AS n", "c"), "constraint violated", "row 1", "Ask accounts.")
+
+
+def test_sql_that_commits_under_a_role_that_cannot_see_the_ledger(waybill, dst):
+    role = f"lesser_{dst.name}"
+    dst.server.admin(f"CREATE ROLE {role} ROLE {dst.user}")
+
+    waybill.transfer({"connection": "dst", "steps": [INSERT["sql"], f"SET ROLE {role}", "COMMIT"]}, kind="sql")
+
+    assert dst.count("log") == 2

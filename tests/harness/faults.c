@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libpq-fe.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sqlext.h>
 #include <sqlite3.h>
@@ -77,6 +78,9 @@ static bool strike_file(int file)
     return readlink(link, path, sizeof(path) - 1) > 0 && strike(path);
 }
 
+/* What a statement that is to fail is replaced by. Servers take it for an error that may pass. */
+#define REFUSED "ROLLBACK TO SAVEPOINT waybill_never_set"
+
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -88,6 +92,28 @@ ssize_t pwrite(int file, const void *bytes, size_t size, off_t offset)
 ssize_t pwrite64(int file, const void *bytes, size_t size, off64_t offset)
 {
     return pwrite(file, bytes, size, offset);
+}
+
+/* These three are struck only if they are asked for by name. */
+static bool strike_call(const char *name)
+{
+    return order && strcmp(order->subject, name) == 0 && strike(name);
+}
+
+ssize_t pread(int file, void *bytes, size_t size, off_t offset)
+{
+    return strike_call("pread") ? -1 : REAL(pread)(file, bytes, size, offset);
+}
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *options, void *(*run)(void *), void *context)
+{
+    return in_worker && strike_call("pthread_create") ? EAGAIN
+                                                      : REAL(pthread_create)(thread, options, run, context);
+}
+
+SQLRETURN SQLGetTypeInfo(SQLHSTMT statement, SQLSMALLINT type)
+{
+    return strike_call("SQLGetTypeInfo") ? SQL_ERROR : REAL(SQLGetTypeInfo)(statement, type);
 }
 
 int fsync(int file)
@@ -112,7 +138,8 @@ int unlink(const char *path)
 
 SQLRETURN SQLExecDirect(SQLHSTMT statement, SQLCHAR *text, SQLINTEGER size)
 {
-    strike((const char *)text);
+    if (strike((const char *)text))
+        text = (SQLCHAR *)REFUSED;
     return REAL(SQLExecDirect)(statement, text, size);
 }
 
@@ -129,8 +156,10 @@ SQLRETURN SQLExecDirectW(SQLHSTMT statement, SQLWCHAR *text, SQLINTEGER size)
 int sqlite3_prepare_v2(sqlite3 *handle, const char *text, int size, sqlite3_stmt **compiled,
                        const char **rest)
 {
-    strike(text);
-    return REAL(sqlite3_prepare_v2)(handle, text, size, compiled, rest);
+    /* Not those that the driver and SQLite itself make. */
+    bool is_ours = rest && strncmp(text, "PRAGMA", strlen("PRAGMA")) != 0;
+
+    return REAL(sqlite3_prepare_v2)(handle, is_ours && strike(text) ? REFUSED : text, size, compiled, rest);
 }
 
 PGresult *PQexec(PGconn *connection, const char *text)
@@ -143,8 +172,8 @@ PGresult *PQexec(PGconn *connection, const char *text)
 int PQsendQueryParams(PGconn *connection, const char *text, int count, const Oid *types,
                       const char *const *values, const int *sizes, const int *formats, int format)
 {
-    if (in_worker)
-        strike(text);
+    if (in_worker && strike(text))
+        return REAL(PQsendQueryParams)(connection, REFUSED, 0, NULL, NULL, NULL, NULL, format);
     return REAL(PQsendQueryParams)(connection, text, count, types, values, sizes, formats, format);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -335,7 +335,7 @@ const struct dialect mariadb_dialect = {
     .name = "mariadb",
     .products = {"MariaDB", "MySQL"},
     /* OPTION=2 counts the rows that an UPDATE finds, not only those that it changes. */
-    .drivers = {{"maodbc", "OPTION=2;CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0"}},
+    .drivers = {{"maodbc", "OPTION=2;CHARSET=utf8mb4;AUTO_RECONNECT=0;FORWARDONLY=0", NULL}},
     .quote = '`',
     .row_limit_setting = "max_allowed_packet",
     .hides_columns = true,

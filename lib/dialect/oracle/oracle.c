@@ -212,7 +212,7 @@ const struct dialect oracle_dialect = {
     .name = "oracle",
     .products = {"Oracle"},
     /* No failing over in the middle of a transaction, no timestamps bound as dates, no numbers as floats. */
-    .drivers = {{"sqora", "FEN=F;BTD=F;BNF=F;NUM=US;LOB=T;FBS=1000000"}},
+    .drivers = {{"sqora", "FEN=F;BTD=F;BNF=F;NUM=US;LOB=T;FBS=1000000", NULL}},
     .manners = {.wide = true,
                 .no_bigint = true,
                 .fetches_unbound = true,
@@ -227,7 +227,7 @@ const struct dialect oracle_dialect = {
     .mod_function = true,
     .limit_form = LIMIT_FETCH,
     .begin_snapshot = "SET TRANSACTION READ ONLY",
-    .savepoint = {"SAVEPOINT waybill_rows", "ROLLBACK TO SAVEPOINT waybill_rows"},
+    .savepoint = {"SAVEPOINT waybill_rows", "ROLLBACK TO SAVEPOINT waybill_rows", NULL},
     .insert_option = "",
     .table_options = "",
     .drop_option = " PURGE",

@@ -345,7 +345,7 @@ const struct dialect postgresql_dialect = {
     .products = {"PostgreSQL", "postgres"},
     /* No savepoint around each statement, no cursors of the driver's own, no change to line ends. */
     .drivers = {{"psqlodbc",
-                 "Protocol=7.4-0;UseDeclareFetch=0;LFConversion=0;UseServerSidePrepare=1;CommLog=0"}},
+                 "Protocol=7.4-0;UseDeclareFetch=0;LFConversion=0;UseServerSidePrepare=1;CommLog=0", NULL}},
     .quote = '"',
     .folding = FOLDS_TO_LOWER,
     .name_limit = 63,

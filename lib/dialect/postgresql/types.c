@@ -174,9 +174,10 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
                                  value_text(name->quoted ? NULL : name->table)),
                           &rows, err))
         return false;
-    *table = (struct table){.name = {rows_text(&rows, 0, SCHEMA), rows_text(&rows, 0, TABLE)},
-                            .columns = ARENA_NEW(arena, struct column, rows.count),
-                            .width = rows.count};
+    *table =
+        (struct table){.name = {.schema = rows_text(&rows, 0, SCHEMA), .table = rows_text(&rows, 0, TABLE)},
+                       .columns = ARENA_NEW(arena, struct column, rows.count),
+                       .width = rows.count};
     for (size_t i = 0; i < rows.count; i++) {
         table->columns[i] = (struct column){
             .name = rows_text(&rows, i, NAME),

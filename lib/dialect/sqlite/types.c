@@ -131,9 +131,10 @@ bool sqlite_describe_table(struct db *db, struct arena *arena, const struct tabl
     if (!db_select(db, arena, table_sql, PARAMS(value_text(name->schema), value_text(name->table)), &rows,
                    err))
         return false;
-    *table = (struct table){.name = {rows_text(&rows, 0, SCHEMA), rows_text(&rows, 0, TABLE)},
-                            .columns = ARENA_NEW(arena, struct column, rows.count),
-                            .width = rows.count};
+    *table =
+        (struct table){.name = {.schema = rows_text(&rows, 0, SCHEMA), .table = rows_text(&rows, 0, TABLE)},
+                       .columns = ARENA_NEW(arena, struct column, rows.count),
+                       .width = rows.count};
     for (size_t i = 0; i < rows.count; i++) {
         struct column *column = &table->columns[i];
         const char *declared = rows_text(&rows, i, DECLARED);

@@ -205,9 +205,10 @@ bool sqlserver_describe_table(struct db *db, struct arena *arena, const struct t
     if (!db_select(db, arena, columns_sql, PARAMS(value_integer(rows_integer(&found, pick, 2))), &columns,
                    err))
         return false;
-    *table = (struct table){.name = {rows_text(&found, pick, 0), rows_text(&found, pick, 1)},
-                            .columns = ARENA_NEW(arena, struct column, columns.count),
-                            .width = columns.count};
+    *table =
+        (struct table){.name = {.schema = rows_text(&found, pick, 0), .table = rows_text(&found, pick, 1)},
+                       .columns = ARENA_NEW(arena, struct column, columns.count),
+                       .width = columns.count};
     for (size_t i = 0; i < columns.count; i++)
         table->columns[i] = read_column(&columns, i, arena);
     if (*rows_text(&found, pick, 3) != 'U')
