@@ -7,7 +7,7 @@ from harness.books import Books
 from harness.databases import MariaDatabase, PostgresDatabase, SqliteDatabase
 from harness.injector import Injector
 from harness.relay import Relay
-from harness.servers import MariaDB, Postgres
+from harness.servers import MariaDB, Postgres, in_memory
 from harness.util import ROOT
 from harness.vendors import LEFT_OUT, VENDOR_DATABASES
 from harness.waybill import Waybill
@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    with Postgres(parent=in_memory()) as server:
         yield server
 
 

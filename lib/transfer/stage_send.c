@@ -60,6 +60,7 @@ static bool find_column(struct load *load, int64_t row, const struct column **cu
     return true;
 }
 
+/* The row is still in `load->source`, as it was the last to be sent. */
 static bool row_refused(void *context, int64_t row, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
@@ -69,8 +70,7 @@ static bool row_refused(void *context, int64_t row, struct error *err)
     const struct column *column;
     bool key_refused;
 
-    if (!load_seek(load, row, err) || !find_column(load, row, &column, err) ||
-        !try_values(load, row, &plan->key, &key_refused, err))
+    if (!find_column(load, row, &column, err) || !try_values(load, row, &plan->key, &key_refused, err))
         return false;
     *err = refusal;
     error_put_context(err, "%s%s", column ? arena_printf(&arena, "column \"%s\", ", column->name) : "",

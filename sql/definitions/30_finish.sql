@@ -99,7 +99,7 @@ BEGIN
         progress_mark = greatest(progress_mark, (report -> 'mark')::bigint)
     WHERE id = j.id;
     RETURN jsonb_build_object('status', j.status, 'reason', j.abandon_reason, 'in_doubt', j.doubt_from IS NOT NULL,
-        'wait_ms', CASE j.status WHEN 'failed' THEN (extract(epoch FROM j.run_at - now()) * 1000)::bigint END);
+        'wait_ms', CASE j.status WHEN 'failed' THEN (extract(epoch FROM greatest(j.run_at, now()) - now()) * 1000)::bigint END);
 END $$;
 
 -- Locks the job if that attempt still owns it. Waits for no one: a daemon has other jobs to look after.

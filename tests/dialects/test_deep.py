@@ -1,4 +1,6 @@
 """`waybill check --deep`, and the generic dialect, which depends on it."""
+import itertools
+
 import pytest
 
 from harness.databases import ENGINES
@@ -91,8 +93,10 @@ def test_the_generic_dialect_is_a_target_only_once_it_has_passed(waybill, databa
     dst.run("INSERT INTO part VALUES (2)")
     waybill.refuse(payload("item", mode="mirror"), "unsuitable target", "cascade")
     dst.run("DELETE FROM part")
-    injector.arm(FAIL, "SQLGetTypeInfo")
-    assert waybill.done(waybill.submit(payload("item", mode="mirror"))).attempt == 2
+    for skip in itertools.count():
+        injector.arm(FAIL, "SQLGetTypeInfo", skip=skip)
+        if waybill.done(waybill.submit(payload("item", mode="mirror"))).attempt == 1:
+            break
     assert dst.run("TABLE item") == src.run("TABLE item")
 
 

@@ -157,7 +157,7 @@ int sqlite3_prepare_v2(sqlite3 *handle, const char *text, int size, sqlite3_stmt
                        const char **rest)
 {
     /* Not those that the driver and SQLite itself make. */
-    bool is_ours = rest && strncmp(text, "PRAGMA", strlen("PRAGMA")) != 0;
+    bool is_ours = rest && !strstr(text, "PRAGMA ") && !strstr(text, "SELECT*FROM");
 
     return REAL(sqlite3_prepare_v2)(handle, is_ours && strike(text) ? REFUSED : text, size, compiled, rest);
 }

@@ -23,9 +23,15 @@ def program(name, *directories):
     return found
 
 
+def in_memory():
+    """A folder for a server that makes and drops thousands of databases, if there is room; otherwise None."""
+    roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > os.cpu_count() * (3 << 30)
+    return "/dev/shm" if roomy else None
+
+
 class Server:
-    def __init__(self):
-        self.directory = Path(tempfile.mkdtemp(prefix="waybill-"))
+    def __init__(self, parent=None):
+        self.directory = Path(tempfile.mkdtemp(prefix="waybill-", dir=parent))
         self.data = self.directory / "data"
         self.port = free_port()
         self.process = None
@@ -104,8 +110,8 @@ class Postgres(Server):
     client = psycopg2
     stop_signal = signal.SIGINT
 
-    def __init__(self, standby_of=None):
-        super().__init__()
+    def __init__(self, standby_of=None, parent=None):
+        super().__init__(parent)
         self.standby_of = standby_of
 
     def discard(self):
@@ -167,7 +173,7 @@ class Postgres(Server):
             "default_transaction_isolation": "serializable",
             "full_page_writes": "off",
             "dynamic_shared_memory_type": "mmap",
-            "max_wal_size": "4GB",
+            "max_wal_size": "512MB",
         }
         return [self.tool("postgres"), "-D", self.data, *(f"--{key}={value}" for key, value in settings.items())]
 

@@ -82,3 +82,16 @@ def test_mariadb_triggers_run_for_every_row(waybill, database, cleanup, relay, m
     assert dst.run("SELECT count(*), sum(length(note)), sum(flags) FROM t") == [(9000, 4045500, 45000)]
     assert dst.run("SELECT count(*), sum(n) FROM seen") == [(18000, 9000 * 9001)]
     assert bool(several_rows.link) != arrays
+
+
+@pytest.mark.parametrize("target", ["postgresql", "psqlodbc"])
+def test_a_huge_value_that_only_the_server_refuses_keeps_its_hint(waybill, pair, target):
+    _, dst = pair("postgresql", target)
+    dst.run("CREATE TABLE t (id integer PRIMARY KEY, days date[])")
+    days = "'{' || repeat('2027-01-01,', 60000) || '2027-13-01}'"
+    query = f"SELECT n AS id, CASE n WHEN 2 THEN {days} ELSE '{{}}' END AS days FROM generate_series(1, 3) n"
+
+    waybill.refuse(payload(query, "t"), "value refused", 'column "days", row 2', "datestyle")
+    waybill.transfer(payload(query, "t", max_rejects=1))
+
+    assert dst.run("SELECT id FROM t ORDER BY id") == [(1,), (3,)]
