@@ -75,6 +75,16 @@ bool apply_close(struct transfer *transfer, struct error *err)
     return commit(transfer, receipt, err);
 }
 
+/* Bad rows are looked for by ranges of their numbers. */
+static bool index_rows(struct transfer *transfer, struct error *err)
+{
+    struct db *db = transfer->target;
+
+    return !db->dialect->index_stage_rows ||
+           db_execute(db, db->dialect->index_stage_rows(&transfer->arena, transfer->part->stage_sql),
+                      NO_PARAMS, err);
+}
+
 static bool check_part(struct transfer *transfer, struct error *err)
 {
     struct part *part = transfer->part;
@@ -85,7 +95,8 @@ static bool check_part(struct transfer *transfer, struct error *err)
 
     json_object_clear(part->rejects);
     return apply_open(transfer, err) && cursor_confirm(transfer, err) && stage_verify(transfer, err) &&
-           (part->payload.apply.count || stage_check_rounding(transfer, err)) &&
+           (!part->failure || index_rows(transfer, err)) &&
+           (part->payload.apply.count || stage_check_casts(transfer, err)) &&
            (!check_keys || stage_check_keys(transfer, err));
 }
 

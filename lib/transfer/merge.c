@@ -248,13 +248,8 @@ static bool retry_suspects(struct merge *merge, bool backwards,
 static bool merge_carefully(struct merge *merge, int64_t rows, struct error *err)
 {
     struct transfer *transfer = merge->transfer;
-    const struct dialect *dialect = transfer->target->dialect;
     size_t before = SIZE_MAX;
 
-    if (dialect->index_stage_rows &&
-        !db_execute(transfer->target, dialect->index_stage_rows(&transfer->arena, transfer->part->stage_sql),
-                    NO_PARAMS, err))
-        return false;
     if (!sift(transfer->target, &(struct sieve){merge_rows, suspect_row, merge}, 1, rows, err))
         return false;
     /* To and fro, since a chain of references may run either way. */

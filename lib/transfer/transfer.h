@@ -203,7 +203,7 @@ bool stage_fill(struct transfer *transfer, struct error *err);
 /* Fails with ERROR_STAGE unless the stage holds just the manifest's rows. */
 bool stage_verify(struct transfer *transfer, struct error *err);
 bool stage_check_keys(struct transfer *transfer, struct error *err);
-bool stage_check_rounding(struct transfer *transfer, struct error *err);
+bool stage_check_casts(struct transfer *transfer, struct error *err);
 bool stage_drop(struct transfer *transfer, const char *name, struct error *err);
 /* Drops the batch's stages up to that generation. */
 bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct error *err);

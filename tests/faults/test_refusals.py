@@ -13,6 +13,7 @@ HOSTS = "SELECT {} AS id, '10.0.0.1' AS host, '1 s' AS span UNION ALL SELECT 0, 
 # Each loads its run's number as a good row, and has a second row that only the server can judge.
 BAD_ROWS = {
     "unreadable": "'bad', '1 s'",
+    "uncastable": "'10.0.0.1', 'bad'",
     "rounded": "'10.0.0.1', '1.5 s'",
 }
 

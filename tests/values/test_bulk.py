@@ -84,14 +84,18 @@ def test_mariadb_triggers_run_for_every_row(waybill, database, cleanup, relay, m
     assert bool(several_rows.link) != arrays
 
 
+@pytest.mark.parametrize("source", ["postgresql", "sqlite"])
 @pytest.mark.parametrize("target", ["postgresql", "psqlodbc"])
-def test_a_huge_value_that_only_the_server_refuses_keeps_its_hint(waybill, pair, target):
-    _, dst = pair("postgresql", target)
+@pytest.mark.parametrize("options", [{}, {"convert": {"days": "round"}}])
+def test_a_huge_value_that_only_the_server_cannot_read_is_named(waybill, pair, source, target, options):
+    """From PostgreSQL it is staged as text, and fails when it is cast. From elsewhere it fails at the stage."""
+    src, dst = pair(source, target)
+    src.run("CREATE TABLE t (id integer, days text)")
+    src.insert("t", [(1, "{}"), (2, "{" + "2027-01-01," * 60000 + "2027-13-01}"), (3, "{}")])
     dst.run("CREATE TABLE t (id integer PRIMARY KEY, days date[])")
-    days = "'{' || repeat('2027-01-01,', 60000) || '2027-13-01}'"
-    query = f"SELECT n AS id, CASE n WHEN 2 THEN {days} ELSE '{{}}' END AS days FROM generate_series(1, 3) n"
 
-    waybill.refuse(payload(query, "t"), "value refused", 'column "days", row 2', "datestyle")
-    waybill.transfer(payload(query, "t", max_rejects=1))
+    hint = "datestyle" if target == "postgresql" else "Correct the row"
+    waybill.refuse(payload("t", **options), "value refused", 'column "days", row 2 (id = 2)', hint)
+    waybill.transfer(payload("t", max_rejects=1, **options))
 
     assert dst.run("SELECT id FROM t ORDER BY id") == [(1,), (3,)]
