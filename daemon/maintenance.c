@@ -1,6 +1,7 @@
 /* What the supervisor does each second: the lease, the reaper, the schedules and the archiver. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "base/system.h"
 #include "log.h"
@@ -9,6 +10,9 @@
 
 /* An archiver whose call was lost may be too slow to finish, and must not take up every tick. */
 #define ARCHIVE_PAUSE_MS 30000
+/* Searching the working jobs may take this share of the time. */
+#define SEARCH_PAUSE_FACTOR 40
+#define LONGEST_SEARCH_PAUSE_MS 10000
 
 static void stop_attempt(struct pool *pool, const json_t *order)
 {
@@ -41,6 +45,10 @@ static void on_maintained(void *context, json_t *reply)
         spool_store_remove(&supervisor->store, member_text(each, "batch_id"),
                            member_integer(each, "generation"));
 
+    int64_t pause_ms =
+        MIN(member_integer(reply, "futile_search_ms") * SEARCH_PAUSE_FACTOR, LONGEST_SEARCH_PAUSE_MS);
+
+    supervisor->may_search_ms = MAX(supervisor->may_search_ms, clock_ms() + pause_ms);
     supervisor->maintaining = false;
     service_report_work(supervisor);
     supervisor->archive_due = clock_ms() >= supervisor->may_archive_ms;
@@ -85,6 +93,7 @@ void maintenance_run(struct supervisor *supervisor)
     json_auto_t *request = json_pack(
         "{s:b, s:o, s:o, s:b, s:o}", "reloaded", supervisor->reloaded, "running", running, "claims", claims,
         "may_reap", clock_ms() >= supervisor->may_reap_ms, "spools", spool_store_list(&supervisor->store));
+    json_object_set_new(request, "may_search", json_boolean(clock_ms() >= supervisor->may_search_ms));
 
     measure_spool(supervisor);
     supervisor->tick_due = supervisor->reloaded = false;

@@ -110,6 +110,7 @@ static void on_registered(void *context, json_t *reply)
     if (!supervisor->store.queue_id || strcmp(supervisor->store.queue_id, queue_id) != 0)
         supervisor->store.queue_id = arena_text(&supervisor->arena, queue_id);
     supervisor->registered = true;
+    supervisor->may_search_ms = 0;
     supervisor->may_reap_ms = *supervisor->last_loss ? clock_ms() + REAP_GRACE_MS : 0;
     log_event(EVENT_READY, NULL, "ready: daemon %s, with %" PRId64 " workers",
               member_text(supervisor->settings, "name"), supervisor->config->workers);

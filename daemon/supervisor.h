@@ -24,7 +24,7 @@ struct supervisor {
 
     bool registered;
     int64_t futile_notices, noticed_ms; /* since the last claim; and when one was last heeded */
-    int64_t may_reap_ms;
+    int64_t may_reap_ms, may_search_ms;
     char last_loss[256];
 
     /* dispatch.c */

@@ -26,15 +26,18 @@ void lite_watch(void)
     sqlite3_auto_extension((void (*)(void))note_opening);
 }
 
+static bool sets_whole_process(const char *pragma)
+{
+    return strcasecmp(pragma, "temp_store_directory") == 0 || strcasestr(pragma, "heap_limit");
+}
+
 /* VACUUM attaches a database with no name. A name that is worked out at run time is NULL here. */
 static int authorize(void *context, int action, const char *first, const char *second, const char *database,
                      const char *trigger)
 {
-    (void)context, (void)database, (void)trigger;
-    bool refused = action == SQLITE_ATTACH     ? !first || (*first && strcmp(first, ":memory:") != 0)
-                   : action == SQLITE_PRAGMA   ? strcasecmp(first, "temp_store_directory") == 0
-                   : action == SQLITE_FUNCTION ? strcasecmp(second, "fts3_tokenizer") == 0
-                                               : false;
+    (void)context, (void)second, (void)database, (void)trigger;
+    bool refused = action == SQLITE_ATTACH ? !first || (*first && strcmp(first, ":memory:") != 0)
+                                           : action == SQLITE_PRAGMA && sets_whole_process(first);
 
     return refused ? SQLITE_DENY : SQLITE_OK;
 }
@@ -46,14 +49,18 @@ static int authorize_nothing(void *context, int action, const char *first, const
     return SQLITE_DENY;
 }
 
-/* The driver's functions are removed rather than refused, as no one is asked about a column's default. */
+/* Functions that take a path or a pointer are removed, not refused: no one is asked about a column's default.
+ */
 static bool confine(sqlite3 *handle)
 {
-    return sqlite3_create_function(handle, "blob_import", 1, SQLITE_UTF8, NULL, NULL, NULL, NULL) ==
-               SQLITE_OK &&
-           sqlite3_create_function(handle, "blob_export", 2, SQLITE_UTF8, NULL, NULL, NULL, NULL) ==
-               SQLITE_OK &&
-           sqlite3_enable_load_extension(handle, 0) == SQLITE_OK &&
+    static const char *const functions[] = {"blob_import", "blob_export", "fts3_tokenizer"};
+
+    for (size_t i = 0; i < COUNT(functions); i++)
+        for (int arguments = 1; arguments <= 2; arguments++)
+            if (sqlite3_create_function(handle, functions[i], arguments, SQLITE_UTF8, NULL, NULL, NULL,
+                                        NULL) != SQLITE_OK)
+                return false;
+    return sqlite3_enable_load_extension(handle, 0) == SQLITE_OK &&
            sqlite3_db_config(handle, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL) == SQLITE_OK &&
            sqlite3_set_authorizer(handle, authorize, NULL) == SQLITE_OK;
 }
@@ -64,7 +71,9 @@ static bool fail(struct lite *lite, struct error *err)
 
     db_put_error(&lite->db, "HY000", code, sqlite3_errmsg(lite->handle), err);
     return code == SQLITE_AUTH &&
-           error_hint(err, "SQL may not reach other files. Give another database a connection of its own.");
+           error_hint(
+               err,
+               "SQL may not reach other files, or change the whole process. Give another database a connection of its own.");
 }
 
 /* Merely compiling a PRAGMA can carry it out. */

@@ -15,6 +15,7 @@ struct odbc {
     SQLHSTMT prepared;
     struct buffer prepared_sql;
     bool prepared_for_sets;
+    size_t last_sets;
 };
 
 /* A statement while it runs. */

@@ -115,8 +115,13 @@ static bool run_prepared(struct run *run)
     struct odbc *odbc = run->odbc;
     const char *sql = guarded_sql(run);
 
+    /* After one set, MariaDB's driver keeps the address of its values, and may write over an array that has
+     * it. */
+    bool stale = odbc->last_sets == 1 && run->statement->sets > 1;
+
+    odbc->last_sets = run->statement->sets;
     run->handle = odbc->prepared;
-    if (!odbc->prepared || strcmp(buffer_text(&odbc->prepared_sql), sql) != 0) {
+    if (!odbc->prepared || stale || strcmp(buffer_text(&odbc->prepared_sql), sql) != 0) {
         odbc_forget_prepared(odbc);
         if (!new_handle(run))
             return false;

@@ -41,7 +41,8 @@ static bool follow_synonyms(struct db *db, struct arena *arena, const struct tab
             return error_hint(err,
                               "Give that database a connection of its own; a source may also use a query.");
         }
-        name = (struct table_name){rows_text(&found, pick, 1), rows_text(&found, pick, 2), .quoted = true};
+        name = (struct table_name){rows_text(&found, pick, 1), rows_text(&found, pick, 2),
+                                   .quoted = db->folding != FOLDS_NOTHING};
         if (!db->dialect->describe_table(db, arena, &name, table, err))
             return false;
     }

@@ -102,14 +102,14 @@ END $$;
 
 -- While an old snapshot keeps claimed jobs in the index, each search from its start has to pass over them all. So
 -- claims then go on from a bookmark for a while, and begin again at the start only as often as is cheap.
-CREATE OR REPLACE FUNCTION waybill.new_bookmark() RETURNS jsonb
+CREATE OR REPLACE FUNCTION waybill.new_bookmark(was_slow boolean) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     began timestamptz;
     queues text[];
 BEGIN
     -- The first search may only have been clearing away what no one can see.
-    FOR search IN 1..2 LOOP
+    FOR search IN 1..2 - was_slow::integer LOOP
         began := clock_timestamp();
         queues := waybill.ready_queues();
         IF clock_timestamp() - began < interval '1 ms' THEN
@@ -169,7 +169,7 @@ BEGIN
         j := waybill.next_candidate(settings, queues, lane, level, j, held || full_ones, closed);
         IF j.id IS NULL THEN
             IF level IS NULL THEN
-                bookmark := CASE WHEN resuming THEN bookmark ELSE waybill.new_bookmark() END;
+                bookmark := CASE WHEN resuming THEN bookmark ELSE waybill.new_bookmark((bookmark ? 'until') IS TRUE) END;
                 queues := ARRAY(SELECT name FROM jsonb_array_elements_text(bookmark -> 'queues') name
                                 WHERE waybill.serves(settings, name));
                 level := bookmark -> 'level';

@@ -85,23 +85,31 @@ BEGIN
 END $$;
 
 -- `claims` has, as keys, the time of each claim that the daemon has yet to report on, and `running` their progress.
--- `spools` lists its spool files.
+-- `spools` lists its spool files. Only with `may_search` are the working jobs gone through, as an old snapshot makes
+-- that slow.
 CREATE OR REPLACE FUNCTION waybill.maintain(settings jsonb, request jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     me constant waybill.daemon := jsonb_populate_record(NULL::waybill.daemon, settings);
     running constant jsonb := request -> 'running';
+    searching constant boolean := request -> 'may_search';
+    began timestamptz;
+    searched interval;
+    reaped jsonb;
     j waybill.job;
 BEGIN
     PERFORM waybill.keep_lease(settings);
     PERFORM waybill.note_progress(me, report) FROM jsonb_array_elements(running) report;
 
     -- Either the claim's reply never arrived, or the queue has forgotten the report. Only the target can say.
-    FOR j IN SELECT * FROM waybill.job o WHERE status = 'working' AND worker_id = me.name
+    began := clock_timestamp();
+    FOR j IN SELECT * FROM waybill.job o WHERE searching AND status = 'working' AND worker_id = me.name
              AND (request -> 'claims' ? (SELECT claimed_us::text FROM waybill.attempt WHERE id = o.id)) IS NOT TRUE
              FOR UPDATE SKIP LOCKED LOOP
         PERFORM waybill.end_attempt(j, '{"verdict": "failed", "free": true, "at_once": true}', '0');
     END LOOP;
+    reaped := CASE WHEN searching AND (request -> 'may_reap')::boolean THEN waybill.reap(me.name) END;
+    searched := CASE WHEN j.id IS NULL AND (reaped = '[]') IS NOT FALSE THEN clock_timestamp() - began END;
 
     -- A new configuration may have mended a connection.
     IF (request -> 'reloaded')::boolean THEN
@@ -115,7 +123,7 @@ BEGIN
 
     RETURN jsonb_build_object(
         'schema', (SELECT max(version) FROM waybill.migration),
-        'reaped', CASE WHEN (request -> 'may_reap')::boolean THEN waybill.reap(me.name) END,
+        'reaped', reaped, 'futile_search_ms', (extract(epoch FROM searched) * 1000)::bigint,
         'stop', (SELECT jsonb_agg(jsonb_build_object('claimed_us', r.report -> 'claimed_us', 'job', r.report -> 'job',
                                                      'lost', o.id IS NULL))
                  FROM jsonb_array_elements(running) WITH ORDINALITY r (report, place)

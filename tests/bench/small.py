@@ -183,8 +183,11 @@ def burdens(rig):
             drain_waybill(waybills["none"])
         seconds.update(race({"an old snapshot": contenders["none"]}, *notes_checked(rig, dst)))
         holder.connection.close()
+        waybills["none"].queue.run("VACUUM waybill.job")
+        released = race({"the same tables once it has ended": contenders["none"]}, *notes_checked(rig, dst))
     for name in ("not due", "finished", "an old snapshot"):
-        report(f"Those jobs, beside: {name}", {"Waybill": seconds[name], "with none": seconds["none"]})
+        others = {"with none": seconds["none"], **(released if "snapshot" in name else {})}
+        report(f"Those jobs, beside: {name}", {"Waybill": seconds[name], **others})
 
 
 def enqueueing(rig):

@@ -270,7 +270,7 @@ def test_a_synonym_on_sql_server_leads_to_its_table(waybill, database, stand_in)
     waybill.connect("src", database("postgresql"))
     dst = waybill.connect("dst", stand_in("sqlserver"))
     dst.run("CREATE TABLE entry (n int)")
-    dst.synonyms = [("entries", "dbo", "entry", None)]
+    dst.synonyms = [("entries", "dbo", "ENTRY", None)]
 
     waybill.transfer(payload("SELECT 7 AS n", "entries"))
 

@@ -53,7 +53,8 @@ class TsqlSession(Session):
         if "sys.synonyms" in sql:
             return [each for each in self.server.synonyms if each[0] == params[0]]
         if "sys.objects" in sql:
-            return self.rows.execute("SELECT 'dbo', name, rowid, 'U', 0 FROM sqlite_master WHERE name = ?", params[:1])
+            named = "SELECT 'dbo', name, rowid, 'U', 0 FROM sqlite_master WHERE name = ? COLLATE NOCASE"
+            return self.rows.execute(named, params[:1])
         if "TableHasForeignRef" in sql:
             return [re.match("SELECT '(.*?)'", sql).groups()] * self.server.hides_keys
         if "CHARINDEX" in sql:

@@ -39,7 +39,8 @@ def test_a_sqlite_source_reads_no_file(waybill, database, private, settings):
         (["SELECT blob_export(x'00', '{private}')"], "no such function"),
         (["CREATE TABLE d (b DEFAULT (blob_export(x'00', '{private}')))", "INSERT INTO d DEFAULT VALUES"], "unknown"),
         (["SELECT load_extension('{private}')"], "not authorized"),
-        (["SELECT fts3_tokenizer('simple')"], "not authorized"),
+        (["CREATE TEMP TABLE d (b DEFAULT (fts3_tokenizer('simple')))", "INSERT INTO d DEFAULT VALUES"], "unknown"),
+        (["PRAGMA hard_heap_limit = 1"], "whole process"),
         (["ATTACH '{other}' AS o", "DELETE FROM o.t"], "other files"),
         (["ATTACH '' || '{other}' AS o", "DELETE FROM o.t"], "other files"),
         (["VACUUM INTO '{private}.copy'"], "authorization denied"),
@@ -58,3 +59,11 @@ def test_sql_on_sqlite_keeps_to_its_database(waybill, database, private, steps, 
     assert words in job.last_error
     assert (private.read_text(), other.count("t")) == ("not for jobs", 1)
     assert not private.with_suffix(".copy").exists()
+
+
+def test_sqlites_full_text_search_still_works(waybill, database):
+    waybill.connect("dst", database("sqlite"))
+    steps = ["CREATE VIRTUAL TABLE v USING fts4(body, tokenize=porter)", "INSERT INTO v VALUES ('moving rows')"]
+    found = {"sql": "SELECT 1 FROM v WHERE v MATCH 'move'", "expect_rows": 1}
+
+    assert waybill.transfer({"connection": "dst", "steps": [*steps, found]}, kind="sql").result["steps"][2] == 1

@@ -8,6 +8,7 @@ import subprocess
 import psycopg2
 import pytest
 
+from harness.bundles import create_notes, enqueue, note, notes
 from harness.util import BUILD, until
 from harness.waybill import mark, payload, script
 
@@ -320,6 +321,31 @@ def test_a_queue_of_version_1_is_upgraded_with_its_jobs(waybill, database):
 
     assert waybill.done(number) and dst.count("t") == 1
     assert waybill.queue.count("pg_indexes WHERE indexname IN ('job_parked', 'job_abandoned')") == 2
+
+
+def test_no_job_is_passed_over_or_left_working_under_an_old_snapshot(waybill, database):
+    """Claims then go on from a bookmark, and the reaper takes its time."""
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    waybill.start()
+    holder = waybill.queue.connect().cursor()
+    holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    # As slow as a search would be after a hundred thousand jobs.
+    waybill.queue.run(
+        "ALTER FUNCTION waybill.ready_queues RENAME TO quick;"
+        "CREATE FUNCTION waybill.ready_queues() RETURNS text[] RETURN (SELECT waybill.quick() FROM pg_sleep(0.01))"
+    )
+    enqueue(waybill, notes(1, 1000))
+    waybill.drain()
+
+    waybill.submit(note(1001), kind="sql", priority=-1, run_at="2000-01-01")
+    waybill.queue.run(
+        "INSERT INTO waybill.job (kind, payload, queue) VALUES ('sql', %s, 'other');"
+        "UPDATE waybill.job SET status = 'working', attempt = 1, worker_id = 'gone' WHERE queue = 'other'",
+        [json.dumps(note(1002))],
+    )
+
+    waybill.drain()
+    assert dst.run("SELECT count(*), count(DISTINCT n) FROM note") == [(1002, 1002)]
 
 
 def test_health_reads_no_job_that_is_done(waybill, postgres):

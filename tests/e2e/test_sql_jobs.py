@@ -315,3 +315,16 @@ def test_what_a_trigger_sets_reaches_no_later_job(waybill, pair, engine):
     waybill.transfer(script(f"INSERT INTO seen VALUES ({look})"), kind="sql")
 
     assert (dst.value("SELECT at FROM moment").hour, dst.value("SELECT zone FROM seen")) == (12, clean)
+
+
+def test_psqlodbcs_own_settings_hold_for_every_job(waybill, pair):
+    _, dst = pair("postgresql", "psqlodbc")
+    dst.run("CREATE SCHEMA books; CREATE TABLE books.t (n integer); CREATE TABLE public.t (n integer)")
+    waybill.connect("dst", dst, odbc=dst.settings()["odbc"] + ";ConnSettings=SET search_path TO books")
+    waybill.start(workers=1)
+
+    for _ in range(2):
+        waybill.transfer(payload("SELECT 1 AS n", "t"))
+        waybill.transfer(sql("INSERT INTO t VALUES (2)"), kind="sql")
+
+    assert (dst.count("books.t"), dst.count("public.t")) == (4, 0)

@@ -99,3 +99,16 @@ def test_a_huge_value_that_only_the_server_cannot_read_is_named(waybill, pair, s
     waybill.transfer(payload("t", max_rejects=1, **options))
 
     assert dst.run("SELECT id FROM t ORDER BY id") == [(1,), (3,)]
+
+
+def test_small_rows_and_huge_ones_in_turn_reach_mariadb_whole(waybill, pair):
+    src, dst = pair("postgresql", "mariadb")
+    src.run(
+        "CREATE TABLE t AS SELECT n, CASE WHEN n % 4 > 0 THEN n::text ELSE '' END AS code,"
+        " repeat('x', CASE WHEN n % 4 > 0 THEN 1 ELSE 1100000 END) AS body FROM generate_series(0, 19) n"
+    )
+
+    waybill.transfer(payload("t"))
+
+    read = "SELECT n, code, md5(body) FROM t ORDER BY n"
+    assert dst.run(read) == src.run(read)

@@ -244,7 +244,7 @@ static bool open_loader(struct db *db, const char *table, const char *on_conflic
 
     (void)on_conflict, (void)err;
     if (db->takes_arrays) {
-        size_t bytes = MIN(db->distant ? 10 * MIB : MIB, db->row_limit);
+        size_t bytes = MIN(db->distant ? 8 * MIB : MIB, db->row_limit);
 
         *loader = sql_array_loader(db, table, columns, send_as, (struct array_style){SIZE_MAX, bytes, 0});
         return true;

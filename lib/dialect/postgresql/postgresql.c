@@ -142,6 +142,8 @@ static bool tag_session(struct db *db, const char *tag, struct error *err)
         add_tag(db, &db->prelude);
         return true;
     }
+    if (db->ran_triggers && !pq_connection(db))
+        return error_set(err, ERROR_LINK, "only a new login restores psqlODBC's ConnSettings");
     if (db->ran_triggers)
         return set_up(db, RESET_SETTINGS DISCARD_STATE, err);
     return db_execute(db, "SELECT pg_catalog.set_config('application_name', ?, false)",
@@ -184,19 +186,11 @@ static bool regain_session(struct db *db, struct error *err)
                   err);
 }
 
-/* psqlODBC keeps prepared statements of its own, so there a user's are gone only with the session. */
+/* psqlODBC's sessions are closed instead: it has prepared statements of its own, and its ConnSettings. */
 static bool reset_session(struct db *db, struct error *err)
 {
-    AUTO(arena_free) struct arena arena = {0};
-    struct rows prepared;
-
-    if (db->pooled)
-        return true;
-    if (!pq_connection(db))
-        return set_up(db, RESET_SETTINGS DISCARD_STATE, err) &&
-               db_select(db, &arena, "SELECT 1 FROM pg_catalog.pg_prepared_statements WHERE from_sql",
-                         NO_PARAMS, &prepared, err) &&
-               !prepared.count;
+    if (db->pooled || !pq_connection(db))
+        return db->pooled;
     pq_forget_prepared(db);
     return db_execute(db, "DISCARD ALL", NO_PARAMS, err) && start_session(db, err);
 }
