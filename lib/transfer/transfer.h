@@ -101,7 +101,7 @@ struct transfer {
 static inline bool transfer_turn_to(struct transfer *transfer, size_t index)
 {
     transfer->part = index < transfer->part_count ? &transfer->parts[index] : NULL;
-    return transfer->part;
+    return index < transfer->part_count;
 }
 
 /* attempt.c */

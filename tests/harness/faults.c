@@ -113,7 +113,9 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *options, void *(*run
 
 SQLRETURN SQLGetTypeInfo(SQLHSTMT statement, SQLSMALLINT type)
 {
-    return strike_call("SQLGetTypeInfo") ? SQL_ERROR : REAL(SQLGetTypeInfo)(statement, type);
+    if (strike_call("SQLGetTypeInfo"))
+        return SQL_ERROR;
+    return REAL(SQLGetTypeInfo)(statement, type);
 }
 
 int fsync(int file)
