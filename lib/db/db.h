@@ -136,6 +136,7 @@ struct db {
 
     /* Set by whoever recognises the product. */
     const struct dialect *dialect;
+    const char *odbc_address; /* the configuration's; NULL for libpq */
     enum error_code (*classify)(const char *sqlstate, long native, const char *message);
     struct manners manners;
     char quote; /* that opens a name */

@@ -26,19 +26,25 @@ const char *odbc_attribute(const char *address, const char *key, struct arena *a
     return NULL;
 }
 
-const char *odbc_driver_library(const char *address, struct arena *arena)
+const char *odbc_setting(const char *address, const char *key, struct arena *arena)
 {
-    const char *driver = odbc_attribute(address, "Driver", arena);
+    const char *given = odbc_attribute(address, key, arena);
     const char *source = odbc_attribute(address, "DSN", arena);
     char of_source[512] = "";
+
+    if (!given && source)
+        SQLGetPrivateProfileString(source, key, "", of_source, sizeof(of_source), "ODBC.INI");
+    return given ? given : arena_text(arena, of_source);
+}
+
+const char *odbc_driver_library(const char *address, struct arena *arena)
+{
+    const char *driver = odbc_setting(address, "Driver", arena);
     char library[512] = "";
 
-    if (!driver && source)
-        SQLGetPrivateProfileString(source, "Driver", "", of_source, sizeof(of_source), "ODBC.INI");
-    driver = driver ? driver : of_source;
     if (*driver)
         SQLGetPrivateProfileString(driver, "Driver", "", library, sizeof(library), "ODBCINST.INI");
-    return arena_text(arena, *library ? library : driver);
+    return *library ? arena_text(arena, library) : driver;
 }
 
 struct diagnostic {

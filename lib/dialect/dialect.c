@@ -117,6 +117,7 @@ static bool open_session(const struct connection_config *connection, struct logi
     *err = (struct error){0};
     if (!lite_adopt(db, (*db)->dialect == &sqlite_dialect, err))
         return false;
+    (*db)->odbc_address = connection->odbc;
     (*db)->manners = (*db)->dialect->manners;
     (*db)->quote = (*db)->dialect->quote;
     (*db)->folding = (*db)->dialect->folding;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "db/copy.h"
 #include "db/insert.h"
+#include "db/odbc.h"
 #include "db/pq.h"
 
 static enum error_code classify(const char *sqlstate, long native, const char *message)
@@ -134,6 +135,18 @@ static bool start_session(struct db *db, struct error *err)
 #define DISCARD_STATE \
     "CLOSE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all(); "
 
+/* What psqlODBC's ConnSettings did would be undone, and only a new login does it again. A6 is its short name.
+ */
+static bool clear_session(struct db *db, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+
+    if (db->odbc_address && (*odbc_setting(db->odbc_address, "ConnSettings", &arena) ||
+                             *odbc_setting(db->odbc_address, "A6", &arena)))
+        return error_set(err, ERROR_LINK, "the session cannot be cleared");
+    return set_up(db, RESET_SETTINGS DISCARD_STATE, err);
+}
+
 static bool tag_session(struct db *db, const char *tag, struct error *err)
 {
     text_copy(db->tag, sizeof(db->tag), tag);
@@ -142,10 +155,8 @@ static bool tag_session(struct db *db, const char *tag, struct error *err)
         add_tag(db, &db->prelude);
         return true;
     }
-    if (db->ran_triggers && !pq_connection(db))
-        return error_set(err, ERROR_LINK, "only a new login restores psqlODBC's ConnSettings");
     if (db->ran_triggers)
-        return set_up(db, RESET_SETTINGS DISCARD_STATE, err);
+        return clear_session(db, err);
     return db_execute(db, "SELECT pg_catalog.set_config('application_name', ?, false)",
                       PARAMS(value_text(tag)), err);
 }
@@ -186,11 +197,19 @@ static bool regain_session(struct db *db, struct error *err)
                   err);
 }
 
-/* psqlODBC's sessions are closed instead: it has prepared statements of its own, and its ConnSettings. */
+/* psqlODBC keeps prepared statements of its own, so there a user's are gone only with the session. */
 static bool reset_session(struct db *db, struct error *err)
 {
-    if (db->pooled || !pq_connection(db))
-        return db->pooled;
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows prepared;
+
+    if (db->pooled)
+        return true;
+    if (!pq_connection(db))
+        return clear_session(db, err) &&
+               db_select(db, &arena, "SELECT 1 FROM pg_catalog.pg_prepared_statements WHERE from_sql",
+                         NO_PARAMS, &prepared, err) &&
+               !prepared.count;
     pq_forget_prepared(db);
     return db_execute(db, "DISCARD ALL", NO_PARAMS, err) && start_session(db, err);
 }
