@@ -66,7 +66,7 @@ bool read_payload_file(const char *path, struct arena *arena, const char **text,
 {
     AUTO(buffer_free) struct buffer file = {0};
 
-    if (!file_read(strcmp(path, "-") == 0 ? "/dev/stdin" : path, PAYLOAD_SIZE_LIMIT, &file, err) ||
+    if (!file_read(strcmp(path, "-") == 0 ? NULL : path, PAYLOAD_SIZE_LIMIT, &file, err) ||
         !text_check_saved(&file, err))
         return false;
     *text = arena_text(arena, text_after_bom(file.data));

@@ -32,9 +32,11 @@ void file_close(const int *descriptor)
 
 bool file_read(const char *path, size_t limit, struct buffer *contents, struct error *err)
 {
-    AUTO(file_close) int file = open(path, O_RDONLY | O_CLOEXEC);
+    /* Not /dev/stdin, which under sudo is another user's to open. */
+    AUTO(file_close) int file = path ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
     ssize_t got = -1;
 
+    path = path ? path : "-";
     while (file >= 0 && (got = read(file, buffer_reserve(contents, 4 * KIB), 4 * KIB)) > 0) {
         contents->size += (size_t)got;
         if (contents->size > limit)

@@ -1,6 +1,7 @@
 """The commands that wrap the queue's SQL."""
 import contextlib
 import json
+import socket
 import os
 import pty
 import re
@@ -130,3 +131,13 @@ def test_check_sees_a_binary_log_that_is_not_flushed(waybill, database, cleanup)
     assert "sync_binlog = 1" in waybill.command("check", "dst").stdout
     server.admin("SET GLOBAL sync_binlog = 1")
     assert waybill.command("check", "dst").returncode == 0
+
+
+def test_a_payload_is_read_from_an_input_that_cannot_be_opened_again(waybill):
+    """As under sudo."""
+    waybill.migrate()
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(b'{"connection": "dst", "sql": "SELECT 1"}')
+        ours.shutdown(socket.SHUT_WR)
+        assert waybill.command("submit", "-", stdin=theirs).stdout == "1\n"
