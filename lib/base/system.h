@@ -9,7 +9,6 @@
 int64_t clock_ms(void);
 /* 16 random hexadecimal digits. */
 const char *random_token(struct arena *arena);
-/* Reads a whole file of at most `limit` bytes. */
-/* With no path, the standard input. */
+/* Reads a whole file of at most `limit` bytes; with no path, the standard input. */
 bool file_read(const char *path, size_t limit, struct buffer *contents, struct error *err);
 void file_close(const int *descriptor);

@@ -1,10 +1,10 @@
 """The commands that wrap the queue's SQL."""
 import contextlib
 import json
-import socket
 import os
 import pty
 import re
+import socket
 import subprocess
 
 from harness.servers import MariaDB
