@@ -179,6 +179,25 @@ def test_insert_notifies_and_polling_covers_for_it(waybill, log):
     waybill.transfer(mark(2))
 
 
+def test_of_two_inserts_that_begin_together_one_notifies_and_the_other_runs_without_it(waybill, log):
+    waybill.start()
+    waybill.queue.run("LISTEN waybill")
+    first, second = (waybill.queue.connect().cursor() for _ in range(2))
+
+    def hundredth_of_start(cursor):
+        cursor.execute("ROLLBACK; BEGIN; SELECT (extract(epoch FROM now()) * 100)::bigint")
+        return cursor.fetchone()
+
+    until(lambda: hundredth_of_start(first) == hundredth_of_start(second))
+    for number, cursor in enumerate([first, second], 1):
+        cursor.execute("INSERT INTO waybill.job (payload) VALUES (%s)", [json.dumps(mark(number))])
+    second.execute("COMMIT")
+    first.execute("ROLLBACK")
+
+    waybill.drain()
+    assert log.numbers() == [2] and not waybill.queue.connection.notifies
+
+
 def test_a_row_that_someone_has_locked_holds_up_no_other(waybill, log):
     waybill.migrate()
     locked, other = waybill.submit(mark(1)), waybill.submit(mark(2))

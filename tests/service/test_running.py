@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.databases import OWN_ENGINES
+from harness.relay import CUT, STALL
 from harness.util import free_port, until
 from harness.waybill import payload, script
 
@@ -56,20 +57,43 @@ def test_a_reload_tries_a_mended_connection_at_once(waybill, database):
     waybill.done(job.id)
 
 
-def test_the_watchdog_is_not_fed_while_maintenance_fails(waybill):
+@pytest.fixture
+def manager(waybill):
+    """Hears what a daemon tells systemd."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(f"\0waybill-{os.getpid()}-{free_port()}")
         manager.settimeout(60)
         waybill.environment["NOTIFY_SOCKET"] = "@" + manager.getsockname()[1:].decode()
-        waybill.start(lease="1s")
-        until(lambda: b"WATCHDOG=1\nSTATUS=0 working" in manager.recv(4096))
+        yield manager
 
-        waybill.queue.run("ALTER TABLE waybill.schedule RENAME TO broken")
-        until(lambda: b"does not exist" in manager.recv(4096))
-        assert not any(b"WATCHDOG" in manager.recv(4096) for _ in range(10))
 
-        waybill.queue.run("ALTER TABLE waybill.broken RENAME TO schedule")
-        until(lambda: b"WATCHDOG=1" in manager.recv(4096))
+def test_the_watchdog_is_not_fed_while_maintenance_fails(waybill, manager):
+    waybill.start(lease="1s")
+    until(lambda: b"WATCHDOG=1\nSTATUS=0 working" in manager.recv(4096))
+
+    waybill.queue.run("ALTER TABLE waybill.schedule RENAME TO broken")
+    until(lambda: b"does not exist" in manager.recv(4096))
+    assert not any(b"WATCHDOG" in manager.recv(4096) for _ in range(10))
+
+    waybill.queue.run("ALTER TABLE waybill.broken RENAME TO schedule")
+    until(lambda: b"WATCHDOG=1" in manager.recv(4096))
+
+
+def test_the_watchdog_is_fed_while_the_queue_answers_no_login(waybill, manager, relay):
+    link = relay(waybill.queue)
+    waybill.start(lease="1s", net_timeout="5min")
+    until(lambda: b"WATCHDOG=1\nSTATUS=0 working" in manager.recv(4096))
+
+    def fall_silent():
+        link.on_request = lambda *_: STALL
+
+    link.when(b"waybill.maintain", CUT, then=fall_silent).wait()
+    for _ in range(3):
+        until(lambda: b"WATCHDOG=1\nSTATUS=waiting for PostgreSQL" in manager.recv(4096))
+
+    link.on_request = None
+    link.cut_all()
+    until(lambda: b"WATCHDOG=1\nSTATUS=0 working" in manager.recv(4096))
 
 
 def test_a_flood_is_summed_up_but_every_first_failure_is_told(waybill, database):
