@@ -206,14 +206,22 @@ static void watch_recasts(struct plan *plan)
     }
 }
 
+static const char *or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
+/* Of all in a description that decides how rows are written. */
 static uint64_t shape_of(const struct table *table)
 {
     AUTO(buffer_free) struct buffer text = {0};
 
     for (const struct column *column = table->columns; column < table->columns + table->width; column++)
-        buffer_printf(&text, "%s\n%s\n%s\n%d %d %d\n", column->name, column->declared, column->collation,
-                      column->not_null, column->generated, column->key_position);
-    buffer_add_text(&text, table->unfit ? table->unfit : "");
+        buffer_printf(&text, "%s\n%s\n%s\n%s\n%s\n%d %d %d %d\n", column->name, column->declared,
+                      column->collation, or_empty(column->staged_as), or_empty(column->sequence),
+                      column->not_null, column->generated, column->fixed, column->key_position);
+    buffer_printf(&text, "%s\n%s\n%s\n%d", or_empty(table->unfit), or_empty(table->check_now),
+                  or_empty(table->on_conflict), table->needs_insert);
     return XXH3_64bits(text.data, text.size);
 }
 

@@ -23,7 +23,7 @@ struct plan {
 
     struct table target;
     const char *target_sql;
-    uint64_t target_shape; /* changes if the table's columns do */
+    uint64_t target_shape; /* changes if the table is altered */
     const struct dialect *dialect;
     size_t row_limit;
     struct column_list columns; /* those written */
