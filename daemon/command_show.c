@@ -11,6 +11,11 @@ static json_t *ledger_problem(const struct error *err, struct arena *arena)
     return json_pack("{s:s}", "error", error_describe(err, arena));
 }
 
+static bool is_comparison(const json_t *story)
+{
+    return strcmp(member_text(story, "kind"), "compare") == 0;
+}
+
 /* Only a read, which leaves any running attempt alone. */
 static json_t *read_ledger(const struct config *config, const json_t *story, struct arena *arena)
 {
@@ -22,7 +27,7 @@ static json_t *read_ledger(const struct config *config, const json_t *story, str
     struct error err;
 
     link_init(&link);
-    if (!member_text(story, "target_connection"))
+    if (!member_text(story, "target_connection") || is_comparison(story))
         return json_object();
     if (!config_find_connection(config, member_text(story, "target_connection"), &target, &err) ||
         !dialect_connect(target, ACCESS_READ, config->net_timeout_ms, &link, &db, &err) ||
@@ -101,7 +106,8 @@ static void print_story(const json_t *story, struct arena *arena)
         print_members(json_object_get(story, "manifest"),
                       KEYS("generation", "rows", "chunks", "bytes", "digest", "columns"), "  ", arena);
     }
-    print_ledger(story, arena);
+    if (!is_comparison(story))
+        print_ledger(story, arena);
 }
 
 int command_show(const struct invocation *invocation)

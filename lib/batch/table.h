@@ -104,6 +104,9 @@ struct table {
     const char *check_now;   /* SQL that checks its deferred constraints, if it has any */
     const char *on_conflict; /* to follow INSERT or UPDATE, so that any conflict fails; or NULL */
     bool needs_insert;       /* a bulk load would pass over its rules */
+    bool defers_triggers;    /* whose checks, unlike a key's, may need the rows of any table */
+    bool filters_rows;       /* policies can keep an UPDATE or a DELETE from rows, in silence */
+    bool has_heirs;          /* tables that inherit from it, whose rows count as its own too */
     const char *unfit;       /* why no batch can be applied to it; NULL if one can */
 };
 

@@ -83,13 +83,11 @@ static void read_replies(struct pipeline *pipeline)
     while (pipeline->answered < pipeline->sent.size / sizeof(struct statement *) &&
            !pipeline->db->link->cut) {
         struct statement *statement = sent[pipeline->answered++];
-        AUTO(pq_clear) PGresult *result = pq_last_result(pipeline->db, statement->counted);
+        AUTO(pq_clear) PGresult *result = pq_last_result(pipeline->db, statement);
         ExecStatusType status = PQresultStatus(result);
 
         statement->answered = status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK;
-        if (statement->answered)
-            statement->affected = strtoll(PQcmdTuples(result), NULL, 10);
-        else
+        if (!statement->answered)
             fail(pipeline, statement, result);
     }
 }

@@ -70,12 +70,13 @@ const char **pq_values(struct params params, struct arena *arena)
     return values;
 }
 
-PGresult *pq_last_result(struct db *db, bool by_rows)
+PGresult *pq_last_result(struct db *db, struct statement *statement)
 {
     PGconn *connection = pq_connection(db);
     PGresult *last = NULL;
 
-    if (by_rows)
+    statement->affected = 0;
+    if (statement->counted)
         PQsetSingleRowMode(connection);
     for (PGresult *result; (result = PQgetResult(connection));) {
         /* A lost connection's own complaint follows the server's. */
@@ -86,6 +87,9 @@ PGresult *pq_last_result(struct db *db, bool by_rows)
         PQclear(last);
         last = result;
         link_count_row(db->link);
+        /* Some commands return rows, but no count. */
+        statement->affected = *PQcmdTuples(result) ? strtoll(PQcmdTuples(result), NULL, 10)
+                                                   : statement->affected + PQntuples(result);
         if (PQresultStatus(result) == PGRES_COPY_IN || PQresultStatus(result) == PGRES_COPY_OUT)
             break;
     }
@@ -140,14 +144,14 @@ static bool send_statement(struct db *db, const struct statement *statement)
 }
 
 /* One round trip for both. If the first fails, the server skips the second. */
-static PGresult *send_after_deferred(struct pq *pq, const struct statement *statement)
+static PGresult *send_after_deferred(struct pq *pq, struct statement *statement)
 {
     struct db *db = &pq->db;
-    bool sent = PQenterPipelineMode(pq->connection) &&
-                send_statement(db, &(struct statement){.sql = pq->deferred, .verbatim = true}) &&
+    struct statement deferred = {.sql = pq->deferred, .verbatim = true};
+    bool sent = PQenterPipelineMode(pq->connection) && send_statement(db, &deferred) &&
                 send_statement(db, statement) && PQpipelineSync(pq->connection);
-    PGresult *first = sent ? pq_last_result(db, false) : NULL;
-    PGresult *second = first ? pq_last_result(db, false) : NULL;
+    PGresult *first = sent ? pq_last_result(db, &deferred) : NULL;
+    PGresult *second = first ? pq_last_result(db, statement) : NULL;
     AUTO(pq_clear) PGresult *sync = second ? PQgetResult(pq->connection) : NULL;
     bool first_failed = PQresultStatus(first) == PGRES_FATAL_ERROR;
 
@@ -159,13 +163,13 @@ static PGresult *send_after_deferred(struct pq *pq, const struct statement *stat
     return first_failed ? first : second;
 }
 
-static PGresult *exchange(struct pq *pq, const struct statement *statement)
+static PGresult *exchange(struct pq *pq, struct statement *statement)
 {
     if (pq->deferred)
         return send_after_deferred(pq, statement);
     if (statement->script)
         return PQexec(pq->connection, statement->sql);
-    return send_statement(&pq->db, statement) ? pq_last_result(&pq->db, statement->counted) : NULL;
+    return send_statement(&pq->db, statement) ? pq_last_result(&pq->db, statement) : NULL;
 }
 
 static void describe(const PGresult *result, struct description *description)
@@ -210,7 +214,6 @@ static bool run_once(struct db *db, struct statement *statement, struct error *e
         status != PGRES_COPY_OUT)
         return pq_fail(db, result, err);
 
-    statement->affected = strtoll(PQcmdTuples(result), NULL, 10);
     if (statement->description)
         describe(result, statement->description);
     return !statement->sink.take || deliver_rows(db, result, statement->sink, err);

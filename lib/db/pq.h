@@ -17,8 +17,9 @@ bool pq_fail(struct db *db, const PGresult *result, struct error *err);
 /* The statement's SQL with numbered placeholders, which may be put in `text`. */
 const char *pq_sql(const struct statement *statement, struct buffer *text);
 const char **pq_values(struct params params, struct arena *arena);
-/* Reads all results of the next statement. `by_rows`, their number costs no memory. */
-PGresult *pq_last_result(struct db *db, bool by_rows);
+/* Reads all results of the next statement. Sets `affected`; and if it is `counted`, their number costs no
+ * memory. */
+PGresult *pq_last_result(struct db *db, struct statement *statement);
 
 /* NULL if that SQL has not been prepared. */
 const char *pq_prepared_name(struct db *db, const char *sql);

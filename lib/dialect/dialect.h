@@ -22,6 +22,7 @@ struct selection {
     const char *where;
     const char *query; /* if it is not a table */
     struct params params;
+    bool without_heirs;
     bool shares_snapshot; /* with a later read, so the transaction must go on */
 };
 
@@ -51,6 +52,7 @@ enum reference_field {
     REFERENCE_REFERRED_COLUMN,
     REFERENCE_CASCADES,   /* a DELETE changes the rows that refer, rather than failing */
     REFERENCE_DEFERRABLE, /* `defer_references` applies to it; may be left out */
+    REFERENCE_INDEX,      /* on the columns referred to, for `lock_referred`; may be left out */
 };
 
 /* For a hint about a database that is a file. */
@@ -156,8 +158,15 @@ struct dialect {
     /* For an engine that hides some foreign keys: a row if none is hidden from this login; and how to turn
      * their actions off and on. */
     const char *sees_all_references, *references_off, *references_on;
-    /* Where they cannot be turned off: a row, with the cure in it, if one to table (?, ?) may be hidden. */
+    /* Where they cannot be turned off: a row, with the cure in it, if one to table (?, ?) may be hidden, or
+     * rows that it would cascade into. */
     const char *hides_references;
+    /* SQL that waits for any transaction that has made a row refer to a `doomed` one, and lets no other. */
+    const char *(*lock_referred)(struct arena *arena, const char *table, const char *index,
+                                 const char *doomed);
+    /* For each table that inherits from another, directly or not: the other's schema and name, then its own.
+     */
+    const char *list_heirs;
     const char *room_for_joins;   /* in memory, until the commit */
     const char *defer_references; /* until the commit */
     /* The schema and name of each ordinary table in schema ?, or with NULL in the default one. */
@@ -189,9 +198,8 @@ struct dialect {
     /* SQL for the ledger's full name, which no change to the session redirects. */
     const char *locate_ledger;
 
-    /* A row if a statement names a table that cannot roll back. It takes the words, in lower case and between
-     * spaces, twice. */
-    const char *names_irreversible;
+    /* Whether a statement may write to a table that cannot roll back. */
+    bool (*is_irreversible)(struct db *db, const char *sql, bool *irreversible, struct error *err);
     /* Just after a ROLLBACK: whether it left changes behind. */
     bool (*rollback_failed)(struct db *db);
     const struct bundling *bundling;

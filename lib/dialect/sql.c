@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <strings.h>
 #include <sys/param.h>
 
 #include "db/pq.h"
@@ -29,6 +28,13 @@ const char *sql_table(const struct db *db, struct arena *arena, const struct tab
     const char *table = sql_name(db, arena, name->table);
 
     return name->schema ? arena_printf(arena, "%s.%s", sql_name(db, arena, name->schema), table) : table;
+}
+
+const char *sql_rows_of(const struct db *db, struct arena *arena, const struct table *table,
+                        bool without_heirs)
+{
+    return arena_printf(arena, "%s%s", without_heirs && table->has_heirs ? "ONLY " : "",
+                        sql_table(db, arena, &table->name));
 }
 
 const char *sql_folded(const struct db *db, struct arena *arena, const char *name)
@@ -132,6 +138,13 @@ const char *sql_lock_for_rows(struct arena *arena, const char *table)
     return arena_printf(arena, "LOCK TABLE %s IN ROW EXCLUSIVE MODE", table);
 }
 
+const char *sql_lock_out_writers(struct arena *arena, const char *table, const char *index,
+                                 const char *doomed)
+{
+    (void)index, (void)doomed;
+    return arena_printf(arena, "LOCK TABLE %s IN EXCLUSIVE MODE", table);
+}
+
 static const struct savepoint *savepoint_of(const struct db *db)
 {
     static const struct savepoint usual = {"SAVEPOINT waybill_rows", "ROLLBACK TO SAVEPOINT waybill_rows",
@@ -177,31 +190,39 @@ const char *sql_each(const struct db *db, struct arena *arena, const struct colu
     return arena_text(arena, buffer_text(&sql));
 }
 
+static void add_staged_value(const struct db *db, struct buffer *sql, const char *stage,
+                             const struct column *column, bool always_cast)
+{
+    bool cast = always_cast || column->server_rounds;
+
+    buffer_printf(sql, "%s%s.", cast ? "CAST(" : "", stage);
+    sql_add_name(db, sql, column->name);
+    if (cast)
+        buffer_printf(sql, " AS %s)", column->declared);
+}
+
 const char *sql_staged_values(const struct db *db, struct arena *arena, const struct column_list *columns,
                               bool cast_all)
 {
     AUTO(buffer_free) struct buffer sql = {0};
 
     for (size_t i = 0; i < columns->count; i++) {
-        bool cast = cast_all || columns->items[i]->server_rounds;
-
-        buffer_printf(&sql, "%s%ss.", separator(i, ", "), cast ? "CAST(" : "");
-        sql_add_name(db, &sql, columns->items[i]->name);
-        if (cast)
-            buffer_printf(&sql, " AS %s)", columns->items[i]->declared);
+        buffer_add_text(&sql, separator(i, ", "));
+        add_staged_value(db, &sql, "s", columns->items[i], cast_all);
     }
     return arena_text(arena, buffer_text(&sql));
 }
 
 const char *sql_staged_match(const struct db *db, struct arena *arena, const struct column_list *key,
-                             const char *target)
+                             const char *target, const char *stage)
 {
     AUTO(buffer_free) struct buffer sql = {0};
 
-    for (size_t i = 0; i < key->count; i++)
-        buffer_printf(&sql, "%s%s.%s = %s", separator(i, " AND "), target,
-                      sql_name(db, arena, key->items[i]->name),
-                      sql_staged_values(db, arena, &(struct column_list){&key->items[i], 1}, false));
+    for (size_t i = 0; i < key->count; i++) {
+        buffer_printf(&sql, "%s%s.%s = ", separator(i, " AND "), target,
+                      sql_name(db, arena, key->items[i]->name));
+        add_staged_value(db, &sql, stage, key->items[i], false);
+    }
     return arena_text(arena, buffer_text(&sql));
 }
 
@@ -212,7 +233,7 @@ void sql_add_source(const struct db *db, struct buffer *sql, const struct select
     if (selection->query)
         buffer_printf(sql, " FROM (\n%s\n) waybill_source", selection->query);
     else
-        buffer_printf(sql, " FROM %s", sql_table(db, &arena, &selection->table->name));
+        buffer_printf(sql, " FROM %s", sql_rows_of(db, &arena, selection->table, selection->without_heirs));
     if (selection->where)
         buffer_printf(sql, " WHERE (\n%s\n)", selection->where);
 }
@@ -280,9 +301,4 @@ bool pager_turn(struct pager *pager)
 
     *pager = (struct pager){.limit = MAX(MIN(affordable, 8 * pager->limit), 1)};
     return true;
-}
-
-bool sql_begins_with(const char *sql, const char *words)
-{
-    return strncasecmp(sql + strspn(sql, " \t\r\n"), words, strlen(words)) == 0;
 }

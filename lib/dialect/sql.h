@@ -7,6 +7,9 @@
 void sql_add_name(const struct db *db, struct buffer *sql, const char *name);
 const char *sql_name(const struct db *db, struct arena *arena, const char *name);
 const char *sql_table(const struct db *db, struct arena *arena, const struct table_name *name);
+/* The same after FROM, where `without_heirs` leaves out the rows of any tables that inherit from it. */
+const char *sql_rows_of(const struct db *db, struct arena *arena, const struct table *table,
+                        bool without_heirs);
 /* What the engine makes of a plain name that has no quotes. */
 const char *sql_folded(const struct db *db, struct arena *arena, const char *name);
 /* The engine's type for a column of ours. */
@@ -38,6 +41,9 @@ const char *sql_index_stage(struct db *db, struct arena *arena, const char *stag
                             const struct column_list *key);
 /* A `hold_table` for engines that have this lock. */
 const char *sql_lock_for_rows(struct arena *arena, const char *table);
+/* A `lock_referred` for the same engines. It holds up no reader. */
+const char *sql_lock_out_writers(struct arena *arena, const char *table, const char *index,
+                                 const char *doomed);
 
 bool savepoint_set(struct db *db, struct error *err);
 bool savepoint_release(struct db *db, struct error *err);
@@ -52,9 +58,9 @@ const char *sql_each(const struct db *db, struct arena *arena, const struct colu
 /* The columns of stage `s`. Those that the server may round, or else all, are cast to the target's types. */
 const char *sql_staged_values(const struct db *db, struct arena *arena, const struct column_list *columns,
                               bool cast_all);
-/* The condition that a row of `target` has the key of a row of stage `s`. */
+/* The condition that a row of `target` has the key of a row of `stage`. */
 const char *sql_staged_match(const struct db *db, struct arena *arena, const struct column_list *key,
-                             const char *target);
+                             const char *target, const char *stage);
 /* Adds " FROM ..." and any WHERE. Users' SQL stands on lines of its own, as it may end in a comment. */
 void sql_add_source(const struct db *db, struct buffer *sql, const struct selection *selection);
 /* Opens an array_loader(). `send_as` may change how each column goes, which is at first as "?". */
@@ -78,5 +84,3 @@ struct pager pager_start(const struct column_list *columns);
 void pager_count(struct pager *pager, const struct value *row, size_t width);
 /* False if the page was the last. */
 bool pager_turn(struct pager *pager);
-/* In any letter case, after any white space. */
-bool sql_begins_with(const char *sql, const char *words);

@@ -14,7 +14,7 @@ bool apply_open(struct transfer *transfer, struct error *err)
     transfer->target->ran_triggers = true;
     return plan_hold_target(transfer->target, &transfer->part->plan, err) &&
            ((payload->mode == MODE_APPEND && !payload->cursor) || turn_take(transfer, err)) &&
-           delete_prepare(transfer, err);
+           references_read(transfer, err);
 }
 
 static bool close_part(struct transfer *transfer, json_t *result, json_t *bounds, struct error *err)
@@ -115,7 +115,25 @@ bool apply_check_deferred(struct transfer *transfer, struct error *err)
 {
     const char *sql = transfer->part->plan.target.check_now;
 
-    return transfer->deferring || !sql || db_execute(transfer->target, sql, NO_PARAMS, err);
+    return (transfer->part_count > 1 && !transfer->checks_each_table) || !sql ||
+           db_execute(transfer->target, sql, NO_PARAMS, err);
+}
+
+/* Several tables may satisfy a deferred constraint only together. */
+static bool check_batch(struct transfer *transfer, struct error *err)
+{
+    const char *sql = NULL;
+
+    for (size_t i = 0; !sql && transfer->part_count > 1 && i < transfer->part_count; i++)
+        sql = transfer->parts[i].plan.target.check_now;
+    transfer->part = NULL;
+    if (!sql || db_execute(transfer->target, sql, NO_PARAMS, err))
+        return true;
+    if (is_row_error(err) && !*err->hint)
+        error_put_hint(
+            err,
+            "A deferred constraint refused the batch, so \"max_rejects\" cannot help. Correct the rows, then retry the job.");
+    return false;
 }
 
 bool apply_tables(struct transfer *transfer, struct writer writer, struct error *err)
@@ -133,7 +151,7 @@ bool apply_tables(struct transfer *transfer, struct writer writer, struct error 
         if (!written)
             return false;
     }
-    return delete_all(transfer, true, err);
+    return delete_all(transfer, true, err) && check_batch(transfer, err);
 }
 
 /* Unless the count itself proves it, makes sure that the stage did not change while it was read. */
@@ -213,6 +231,15 @@ static bool prepare_joins(struct transfer *transfer, struct error *err)
     return !sql || db_execute(db, sql, NO_PARAMS, err) || err->code != ERROR_LINK;
 }
 
+/* That finds the rows that the whole was refused for, unless good ones would fail too. */
+static bool may_check_each_table(const struct transfer *transfer)
+{
+    for (size_t i = 0; i < transfer->part_count; i++)
+        if (transfer->parts[i].plan.target.defers_triggers)
+            return false;
+    return !transfer->checks_each_table && !transfer->deferring;
+}
+
 /* A table whose rows the server refuses is gone through carefully the next time. */
 bool apply_staged(struct transfer *transfer, struct error *err)
 {
@@ -224,12 +251,16 @@ bool apply_staged(struct transfer *transfer, struct error *err)
     while (!apply_once(transfer, err)) {
         struct part *part = transfer->part;
 
-        if (!part)
-            return false;
-        if (part->failure || !is_row_error(err))
+        if (!part) {
+            if (!is_row_error(err) || !may_check_each_table(transfer))
+                return false;
+            transfer->checks_each_table = true;
+        } else if (part->failure || !is_row_error(err)) {
             return order_blame_cycle(part, err);
-        part->failure = ARENA_NEW(&transfer->arena, struct error, 1);
-        *part->failure = *err;
+        } else {
+            part->failure = ARENA_NEW(&transfer->arena, struct error, 1);
+            *part->failure = *err;
+        }
         transaction_abort(transfer);
     }
     return true;

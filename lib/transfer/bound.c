@@ -121,23 +121,20 @@ const char *bound_filter(const struct db *db, const struct column *column, const
                          const struct lookback *lookback, struct arena *arena)
 {
     const char *name = sql_name(db, arena, column->name);
-    const char *high =
-        typed(db, column, looked_back(column, member_text(mark, "high"), lookback, arena), arena);
-    const char *past =
-        typed(db, column, looked_back(column, member_text(mark, "past"), lookback, arena), arena);
+    const char *from = member_text(mark, member_text(mark, "past") ? "past" : "high");
 
-    if (!high)
+    if (!(from = typed(db, column, looked_back(column, from, lookback, arena), arena)))
         return NULL;
 
-    const char *filter = arena_printf(arena, "%s >= %s OR %s IS NULL", name, high, name);
-    if (!json_object_get(mark, "past"))
+    const char *filter = arena_printf(arena, "%s >= %s OR %s IS NULL", name, from, name);
+    if (!json_is_null(json_object_get(mark, "past")))
         return filter;
 
-    /* A clock in any time zone is less than a day ahead. */
-    const char *soon =
-        typed(db, column, moment_literal(column, now_micros() + 2 * MICROS_A_DAY, arena), arena);
-    return arena_printf(arena, "%s OR (%s <= %s%s)", filter, name, soon,
-                        past ? arena_printf(arena, " AND %s >= %s", name, past) : "");
+    /* All values were in the future, as from a clock that has since been put right. No time zone is a day
+     * ahead. */
+    return arena_printf(
+        arena, "%s OR %s <= %s", filter, name,
+        typed(db, column, moment_literal(column, now_micros() + 2 * MICROS_A_DAY, arena), arena));
 }
 
 /* NULL if there is no such value. */
@@ -169,6 +166,32 @@ static bool read_highest(const struct source *source, const struct column *colum
     return error_hint(err, "Choose a timestamp, a number, or short text of ASCII letters and digits.");
 }
 
+/*
+ * Text sorts above numbers, and most words above dates. So one stray value of such a kind would stay the
+ * highest, and hide all later rows. Below it the right kind is followed, and the stray is read each time.
+ */
+static bool pass_over_strays(const struct source *source, const struct column *column, struct arena *arena,
+                             const char **high, struct error *err)
+{
+    const char *name = sql_name(source->db, arena, column->name);
+    bool is_loose = column->type.traits & TRAIT_LOOSE;
+    const char *lower = NULL;
+    int64_t micros;
+
+    if (**high != '\'' || (!is_loose && column->type.kind != TYPE_TEXT))
+        return true;
+    if (is_loose && !read_highest(source, column, arena_printf(arena, "%s < ''", name), arena, &lower, err))
+        return false;
+    if (lower || read_moment(*high, &micros)) {
+        *high = lower ? lower : *high;
+        return true;
+    }
+    if (!read_highest(source, column, arena_printf(arena, "%s < '9999-'", name), arena, &lower, err))
+        return false;
+    *high = lower && read_moment(lower, &micros) ? lower : *high;
+    return true;
+}
+
 bool bound_take_mark(const struct source *source, const struct column *column, const json_t *floor,
                      struct arena *arena, json_t **mark, struct error *err)
 {
@@ -185,6 +208,8 @@ bool bound_take_mark(const struct source *source, const struct column *column, c
         return false;
     if (!high)
         return true;
+    if (!pass_over_strays(source, column, arena, &high, err))
+        return false;
     *mark = json_pack("{s:s}", "high", high);
     if (!read_moment(high, &micros) || micros <= now_micros() - MICROS_A_DAY)
         return true;

@@ -158,6 +158,7 @@ static bool read_target(struct comparison *comparison, struct db *db, bool share
     const struct selection selection = {.table = &plan->target,
                                         .columns = plan->columns,
                                         .where = plan->payload->target.where,
+                                        .without_heirs = plan->payload->without_heirs,
                                         .shares_snapshot = shares_snapshot};
 
     comparison->side = SIDE_TARGET;

@@ -14,6 +14,9 @@
 #include "transfer/transfer.h"
 
 #define CURSOR_FORMAT 1
+/* Jobs that share a table may each have changes of their own at every run, and must not unsettle each other
+ * for ever. */
+#define UNSETTLING_LIMIT 4
 
 static const char *source_words(const struct payload *table, struct arena *arena)
 {
@@ -251,6 +254,32 @@ bool cursor_confirm(struct transfer *transfer, struct error *err)
                "the table or its cursor has changed since the extract, so the batch will be extracted again");
 }
 
+/*
+ * A new cursor's first run may write over rows that another takes to be in place, as when a query is edited.
+ * If the edit is undone, that other has to read everything, and may then do the same in its turn.
+ */
+static bool unsettle_others(struct transfer *transfer, struct error *err)
+{
+    const struct part *part = transfer->part;
+    json_auto_t *own = NULL;
+
+    if (!part->tally.updated || member_text(part->increment, "based_on"))
+        return true;
+    if (!read_cursor(transfer, member_text(part->increment, "id"), &own, err))
+        return false;
+
+    json_int_t times = member_integer(own, "unsettled") + 1;
+    json_auto_t *state = json_pack("{s:i, s:I}", "format", CURSOR_FORMAT, "unsettled", times);
+    return member_text(own, "shape") || times > UNSETTLING_LIMIT ||
+           db_execute(
+               transfer->target,
+               "UPDATE waybill_cursor SET bound = NULL, state = ? WHERE target_table = ? AND batch_id <> ?",
+               PARAMS(value_text(result_text(state, &transfer->arena)),
+                      value_text(part->plan.target.name.table), value_text(transfer->job->batch_id)),
+               err) ||
+           ledger_failed(err);
+}
+
 bool cursor_store(struct transfer *transfer, json_t *result, struct error *err)
 {
     struct arena *arena = &transfer->arena;
@@ -262,7 +291,7 @@ bool cursor_store(struct transfer *transfer, json_t *result, struct error *err)
 
     if (!increment)
         return true;
-    if (!anchor_choose(transfer, &anchor, err))
+    if (!anchor_choose(transfer, &anchor, err) || !unsettle_others(transfer, err))
         return false;
     json_object_set_new(result, "cursor",
                         json_pack("{s:s?, s:s?, s:s*}", "from", member_text(increment, "from"), "bound",

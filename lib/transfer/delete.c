@@ -1,67 +1,9 @@
 /* What `replace` and `mirror` remove from the target, and the guards around that. */
 #include "dialect/sql.h"
-#include "dialect/tables.h"
 #include "transfer/transfer.h"
 
 /* How deep a table's references to itself are followed, where leaves must be deleted first. */
 #define DEPTH_LIMIT 100
-
-static const char *extend(struct arena *arena, const char *list, const char *between, const char *item)
-{
-    return list ? arena_printf(arena, "%s%s%s", list, between, item) : item;
-}
-
-static void add_column(struct transfer *transfer, struct reference *reference, const char *own,
-                       const char *referred)
-{
-    struct arena *arena = &transfer->arena;
-
-    own = sql_name(transfer->target, arena, own ? own : "");
-    referred = sql_name(transfer->target, arena, referred ? referred : "");
-    reference->columns = extend(arena, reference->columns, ", ", own);
-    reference->referred_columns = extend(arena, reference->referred_columns, ", ", referred);
-    reference->referring = extend(
-        arena, reference->referring, " AND ",
-        arena_printf(arena, "waybill_child.%s = %s.%s", own, transfer->part->plan.target_sql, referred));
-    reference->match = extend(arena, reference->match, " AND ",
-                              arena_printf(arena, "waybill_doomed.%s = %s.%s", referred,
-                                           sql_table(transfer->target, arena, &reference->table), own));
-}
-
-bool delete_prepare(struct transfer *transfer, struct error *err)
-{
-    struct deletion *deletion = &transfer->part->deletion;
-    const struct table_name *target = &transfer->part->plan.target.name;
-    struct rows rows = {0};
-
-    *deletion = (struct deletion){0};
-    if ((payload_deletes(&transfer->part->payload) || transfer->part_count > 1) &&
-        !tables_references(transfer->target, &transfer->arena, target, &rows, err))
-        return false;
-    for (size_t i = 0; i < rows.count; i++) {
-        struct reference *reference = deletion->references;
-
-        if (!reference || strcmp(reference->name, rows_text(&rows, i, REFERENCE_NAME)) != 0) {
-            reference = ARENA_NEW(&transfer->arena, struct reference, 1);
-            *reference = (struct reference){
-                .name = rows_text(&rows, i, REFERENCE_NAME),
-                .table = {.schema = rows_text(&rows, i, REFERENCE_SCHEMA),
-                          .table = rows_text(&rows, i, REFERENCE_TABLE)},
-                .cascades = rows_integer(&rows, i, REFERENCE_CASCADES),
-                .deferrable = rows_integer(&rows, i, REFERENCE_DEFERRABLE),
-                .next = deletion->references,
-            };
-            reference->to_itself = table_name_equal(&reference->table, target);
-            deletion->references = reference;
-            deletion->only_after_merge |=
-                reference->to_itself && payload_matches_rows(&transfer->part->payload);
-            deletion->after_merge = deletion->only_after_merge;
-        }
-        add_column(transfer, reference, rows_text(&rows, i, REFERENCE_COLUMN),
-                   rows_text(&rows, i, REFERENCE_REFERRED_COLUMN));
-    }
-    return true;
-}
 
 /* The condition on a target row that is to go. Rows set aside have left their keys in the stage, so they
  * delete nothing. */
@@ -71,10 +13,10 @@ static const char *doomed_condition(struct transfer *transfer)
 
     if (!payload_matches_rows(&transfer->part->payload))
         return "1 = 1";
-    /* Not every engine lets a DELETE give its table an alias. */
-    return arena_printf(&transfer->arena, "NOT EXISTS (SELECT 1 FROM %s s WHERE %s)",
-                        transfer->part->stage_sql,
-                        sql_staged_match(transfer->target, &transfer->arena, &plan->key, plan->target_sql));
+    /* Not every engine lets a DELETE give its table an alias, so the stage's must not be a table's name. */
+    return arena_printf(
+        &transfer->arena, "NOT EXISTS (SELECT 1 FROM %s waybill_staged WHERE %s)", transfer->part->stage_sql,
+        sql_staged_match(transfer->target, &transfer->arena, &plan->key, plan->target_sql, "waybill_staged"));
 }
 
 static bool has_rows(struct transfer *transfer, const char *table, const char *condition, bool *any,
@@ -84,18 +26,34 @@ static bool has_rows(struct transfer *transfer, const char *table, const char *c
                           any, err);
 }
 
+/* Otherwise a row that is committed after the check would still be reached by the delete. */
+static bool lock_referred(struct transfer *transfer, const struct reference *reference, const char *doomed,
+                          struct error *err)
+{
+    struct db *db = transfer->target;
+    struct arena *arena = &transfer->arena;
+
+    return !db->dialect->lock_referred ||
+           db_execute(db,
+                      db->dialect->lock_referred(
+                          arena, transfer->part->plan.target_rows,
+                          reference->index ? sql_name(db, arena, reference->index) : NULL, doomed),
+                      NO_PARAMS, err);
+}
+
 static bool check_cascade(struct transfer *transfer, const struct reference *reference, const char *doomed,
                           struct error *err)
 {
     struct arena *arena = &transfer->arena;
     const char *affected =
         arena_printf(arena, "EXISTS (SELECT 1 FROM (SELECT %s FROM %s WHERE %s) waybill_doomed WHERE %s)",
-                     reference->referred_columns, transfer->part->plan.target_sql, doomed, reference->match);
+                     reference->referred_columns, transfer->part->plan.target_rows, doomed, reference->match);
     bool any;
 
     if (reference->to_itself)
         affected = arena_printf(arena, "NOT (%s) AND %s", doomed, affected);
-    if (!has_rows(transfer, sql_table(transfer->target, arena, &reference->table), affected, &any, err))
+    if (!lock_referred(transfer, reference, doomed, err) ||
+        !has_rows(transfer, sql_table(transfer->target, arena, &reference->table), affected, &any, err))
         return false;
     if (!any)
         return true;
@@ -115,28 +73,33 @@ static bool check_none_hidden(struct transfer *transfer, struct error *err)
         return false;
     if (!cure.count)
         return true;
-    error_put(err, ERROR_FORBIDDEN,
-              "deleting from \"%s\" could cascade through a foreign key that this login cannot see",
+    error_put(err, ERROR_FORBIDDEN, "deleting from \"%s\" could cascade into rows that this login cannot see",
               target->table);
     return error_hint(err, "%s", rows_text(&cure, 0, 0));
+}
+
+static bool could_not_delete(const struct transfer *transfer, struct error *err)
+{
+    if (is_row_error(err))
+        error_put_hint(err, "Rows that others refer to cannot be deleted; \"upsert\" deletes none.");
+    err->from_server = false;
+    return error_wrap(err, "could not delete from \"%s\"", transfer->part->plan.target.name.table);
 }
 
 static bool delete_where(struct transfer *transfer, const char *condition, struct tally *tally,
                          struct error *err)
 {
+    const struct plan *plan = &transfer->part->plan;
     int64_t deleted;
+    bool any_left = false;
 
-    if (db_change(transfer->target,
-                  arena_printf(&transfer->arena, "DELETE FROM %s WHERE %s", transfer->part->plan.target_sql,
-                               condition),
-                  NO_PARAMS, &deleted, err)) {
-        tally->deleted += deleted;
-        return true;
-    }
-    if (is_row_error(err))
-        error_put_hint(err, "Rows that others refer to cannot be deleted; \"upsert\" deletes none.");
-    err->from_server = false;
-    return error_wrap(err, "could not delete from \"%s\"", transfer->part->plan.target.name.table);
+    if (!db_change(transfer->target,
+                   arena_printf(&transfer->arena, "DELETE FROM %s WHERE %s", plan->target_rows, condition),
+                   NO_PARAMS, &deleted, err) ||
+        (plan->target.filters_rows && !has_rows(transfer, plan->target_rows, condition, &any_left, err)))
+        return could_not_delete(transfer, err);
+    tally->deleted += deleted;
+    return !any_left || plan_refuse_filtered(plan, "DELETE", err);
 }
 
 static bool delete_leaves(struct transfer *transfer, const char *doomed, struct tally *tally,
@@ -159,10 +122,32 @@ static bool delete_leaves(struct transfer *transfer, const char *doomed, struct 
     return true;
 }
 
+/* What is left after the leaves is deep, or refers to itself. */
+static bool loosen_rest(struct transfer *transfer, const char *doomed, struct error *err)
+{
+    const char *table = transfer->part->plan.target_sql;
+
+    for (const struct reference *each = transfer->part->deletion.references; each; each = each->next) {
+        const char *tied =
+            each->nullable ? arena_printf(&transfer->arena, "%s AND %s IS NOT NULL", doomed, each->nullable)
+                           : NULL;
+        bool any = false;
+
+        if ((tied && !has_rows(transfer, table, tied, &any, err)) ||
+            (any && !db_execute(transfer->target,
+                                arena_printf(&transfer->arena, "UPDATE %s SET %s = NULL WHERE %s", table,
+                                             each->nullable, tied),
+                                NO_PARAMS, err)))
+            return could_not_delete(transfer, err);
+    }
+    return true;
+}
+
 static bool delete_checked(struct transfer *transfer, const char *doomed, struct tally *tally,
                            struct error *err)
 {
-    return (!transfer->target->dialect->checks_each_row || delete_leaves(transfer, doomed, tally, err)) &&
+    return (!transfer->target->dialect->checks_each_row ||
+            (delete_leaves(transfer, doomed, tally, err) && loosen_rest(transfer, doomed, err))) &&
            delete_where(transfer, doomed, tally, err);
 }
 
@@ -210,12 +195,13 @@ bool delete_rows(struct transfer *transfer, bool merged, struct error *err)
     if (!merged && deletion->after_merge)
         doomed = unreferenced(transfer, doomed);
 
-    if (!has_rows(transfer, transfer->part->plan.target_sql, doomed, &any_doomed, err))
+    if (!has_rows(transfer, transfer->part->plan.target_rows, doomed, &any_doomed, err))
         return false;
     if (!any_doomed)
         return true;
-    if (!part_totals(transfer).rows && !transfer->part->payload.allow_empty) {
-        error_put(err, ERROR_EMPTY, "the source is empty, and %s would delete the rows of \"%s\"",
+    if (part_totals(transfer).rows == transfer->part->rejected && !transfer->part->payload.allow_empty) {
+        error_put(err, ERROR_EMPTY, "%s, and %s would delete the rows of \"%s\"",
+                  transfer->part->rejected ? "every row of the source is bad" : "the source is empty",
                   mode_name(transfer->part->payload.mode), transfer->part->plan.target.name.table);
         return error_hint(err, "If that is meant, set \"allow_empty\": true.");
     }

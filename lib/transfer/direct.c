@@ -91,12 +91,7 @@ static bool write_table(void *context, struct error *err)
 {
     struct transfer *transfer = ((struct direct *)context)->transfer;
 
-    if (load_table(context, err) && apply_check_deferred(transfer, err))
-        return true;
-    /* From a stage, the row that the server refused can be found; and INSERT may work where COPY does not. */
-    if (err->from_server && error_reason(err))
-        err->code = ERROR_DETOUR;
-    return false;
+    return load_table(context, err) && apply_check_deferred(transfer, err);
 }
 
 bool direct_apply(struct transfer *transfer, struct error *err)
@@ -110,8 +105,11 @@ bool direct_apply(struct transfer *transfer, struct error *err)
     FOR_EACH_PART (transfer)
         if (!apply_open(transfer, err))
             return false;
-    return apply_tables(transfer,
-                        (struct writer){write_table, &(struct direct){transfer, .started_ms = clock_ms()}},
-                        err) &&
-           apply_close(transfer, err);
+    if (apply_tables(transfer,
+                     (struct writer){write_table, &(struct direct){transfer, .started_ms = clock_ms()}}, err))
+        return apply_close(transfer, err);
+    /* From a stage, the row that the server refused can be found; and INSERT may work where COPY does not. */
+    if (err->from_server && error_reason(err))
+        err->code = ERROR_DETOUR;
+    return false;
 }

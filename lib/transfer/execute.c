@@ -6,7 +6,7 @@
 
 #include "base/system.h"
 #include "base/text.h"
-#include "dialect/sql.h"
+#include "dialect/words.h"
 #include "transfer/result.h"
 #include "transfer/transfer.h"
 
@@ -45,7 +45,8 @@ static bool check_claim(struct transfer *transfer, const struct step *step, stru
 
     if (!ledger_holds_claim(transfer, &held, err))
         return false;
-    if (held)
+    /* A claim that an earlier step has committed outlasts a ROLLBACK. */
+    if (held && !words_roll_back(step->sql))
         return true;
     transfer->claim_undone = true;
     error_put(err, ERROR_STATEMENT, "the SQL rolled Waybill's transaction back");
@@ -55,19 +56,12 @@ static bool check_claim(struct transfer *transfer, const struct step *step, stru
 /* What cannot be rolled back is as good as committed, so the claim has to be durable before it. */
 static bool guard_irreversible(struct transfer *transfer, const struct step *step, struct error *err)
 {
-    const char *sql = transfer->target->dialect->names_irreversible;
-    struct rows tables;
+    struct db *db = transfer->target;
+    bool irreversible = false;
 
-    if (!sql || sql_begins_with(step->sql, "SELECT"))
-        return true;
-
-    char *words = text_lower(arena_printf(&transfer->arena, " %s ", step->sql));
-    for (char *at = words; (at = strpbrk(at, "\t\r\n`\".,;()=*"));)
-        *at = ' ';
-    if (!db_select(transfer->target, &transfer->arena, sql, PARAMS(value_text(words), value_text(words)),
-                   &tables, err))
+    if (db->dialect->is_irreversible && !db->dialect->is_irreversible(db, step->sql, &irreversible, err))
         return false;
-    return !tables.count || (transaction_commit(transfer, err) && transaction_begin(transfer, err));
+    return !irreversible || (transaction_commit(transfer, err) && transaction_begin(transfer, err));
 }
 
 bool execute_steps(struct transfer *transfer, const struct script *script, json_t *counts, struct error *err)
@@ -102,7 +96,7 @@ static bool begin(struct transfer *transfer, json_t *counts, struct error *err)
     bool early = transfer->target->dialect->sets_isolation_first;
     int64_t rows;
 
-    if (!sql_begins_with(first->sql, "SET TRANSACTION "))
+    if (!text_starts(words_plain(&transfer->arena, first->sql), " set transaction "))
         return transaction_begin(transfer, err);
     json_array_append_new(counts, json_integer(0));
     return (early || transaction_begin(transfer, err)) && run_step(transfer, first, &rows, err) &&

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "dialect/proof.h"
+#include "dialect/sql.h"
 #include "dialect/tables.h"
 #include "transfer/source.h"
 
@@ -121,6 +122,41 @@ static bool add_matching(struct expansion *expansion, const struct payload *entr
     return error_hint(err, "Check the pattern and its schema, and that this login may read the tables.");
 }
 
+/* A table's rows take in those of its heirs, which must not go twice. */
+static bool separate_heirs(struct expansion *expansion, struct members *set, struct error *err)
+{
+    const char *sql = expansion->db->dialect->list_heirs;
+    json_auto_t *with = json_object();
+    json_auto_t *without = json_object();
+    struct rows lines = {0};
+
+    if (sql && set->count > 1 &&
+        !sql_select_often(expansion->db, expansion->arena, sql, NO_PARAMS, &lines, err))
+        return error_wrap(err, "source");
+    for (size_t i = 0; i < lines.count; i++) {
+        const char *names[2];
+
+        for (size_t j = 0; j < COUNT(names); j++)
+            names[j] = table_name_show(&(struct table_name){.schema = rows_text(&lines, i, 2 * j),
+                                                            .table = rows_text(&lines, i, 2 * j + 1)},
+                                       expansion->arena);
+        json_object_set_new_nocheck(json_object_get(expansion->sources, names[1]) ? with : without, names[0],
+                                    json_string_nocheck(names[1]));
+    }
+    for (struct payload *table = set->items; lines.count && table < set->items + set->count; table++) {
+        const char *name = table_name_show(&table->source.table, expansion->arena);
+
+        table->without_heirs = json_object_get(with, name);
+        if (table->without_heirs && json_object_get(without, name)) {
+            error_put(err, ERROR_PAYLOAD,
+                      "\"%s\" and \"%s\" both inherit from \"%s\", but only the first is in the batch",
+                      member_text(with, name), member_text(without, name), name);
+            return error_hint(err, "List all of the tables that inherit from it, or none.");
+        }
+    }
+    return true;
+}
+
 bool members_expand(struct db *db, const struct payload *payload, struct arena *arena, struct members *set,
                     struct error *err)
 {
@@ -138,6 +174,7 @@ bool members_expand(struct db *db, const struct payload *payload, struct arena *
 
     set->count = expansion.items.size / sizeof(struct payload);
     set->items = (struct payload *)arena_slice(arena, expansion.items.data, expansion.items.size);
+    expanded = expanded && separate_heirs(&expansion, set, err);
     buffer_free(&expansion.items);
     json_decref(expansion.sources);
     json_decref(expansion.targets);
@@ -147,8 +184,9 @@ bool members_expand(struct db *db, const struct payload *payload, struct arena *
 json_t *members_note(const struct payload *table)
 {
     return !table->is_member ? json_object()
-                             : json_pack("{s:I, s:s*, s:s}", "entry", (json_int_t)table->entry, "schema",
-                                         table->source.table.schema, "table", table->source.table.table);
+                             : json_pack("{s:I, s:s*, s:s, s:b}", "entry", (json_int_t)table->entry, "schema",
+                                         table->source.table.schema, "table", table->source.table.table,
+                                         "without_heirs", table->without_heirs);
 }
 
 bool members_from_note(const struct payload *payload, const json_t *note, struct arena *arena,
@@ -163,5 +201,6 @@ bool members_from_note(const struct payload *payload, const json_t *note, struct
                            arena_text(arena, member_text(note, "table")));
     else
         return false;
+    table->without_heirs = member_flag(note, "without_heirs");
     return true;
 }

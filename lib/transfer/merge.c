@@ -3,26 +3,14 @@
  * unique.
  */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 #include "dialect/sql.h"
 #include "transfer/transfer.h"
 
-/* A row may fail only because one that it refers to comes later. This many beyond max_rejects get a second
- * try. */
-#define SPARE_SUSPECTS 200
-
 /* Below this many rows, to find the changes first saves less than its round trip costs. */
 #define FEWEST_TO_NARROW 10000
 #define MOST_CHANGES 200000
-
-struct merge {
-    struct transfer *transfer;
-    struct buffer suspects; /* row numbers */
-    int64_t culprit;        /* the first row that failed just as the whole batch did */
-    struct load load;
-};
 
 /* A plain upsert finds rows through the target's primary key. Otherwise there may be no index but the
  * stage's. */
@@ -83,8 +71,9 @@ static void add_insert(struct transfer *transfer, struct buffer *sql, const stru
     const struct column_list *columns = &transfer->part->plan.columns;
 
     buffer_printf(sql, "INSERT%s INTO %s (%s)%s SELECT %s FROM %s s WHERE %s", update->on_conflict,
-                  update->target, sql_each(db, &arena, columns, "@", ", "), db->dialect->insert_option,
-                  sql_staged_values(db, &arena, columns, false), update->stage, update->range);
+                  transfer->part->plan.target_sql, sql_each(db, &arena, columns, "@", ", "),
+                  db->dialect->insert_option, sql_staged_values(db, &arena, columns, false), update->stage,
+                  update->range);
     if (merge_indexes_stage(transfer))
         buffer_printf(
             sql, " AND s." STAGE_ROW " NOT IN (SELECT s." STAGE_ROW " FROM %s s JOIN %s t ON %s WHERE %s)",
@@ -127,19 +116,48 @@ static bool narrow_to_changes(struct transfer *transfer, int64_t rows, struct up
     return true;
 }
 
-static bool merge_rows(void *context, int64_t first, int64_t last, struct error *err)
+/* Counted beforehand, as a trigger may make rows differ afterwards. */
+static bool count_changes(struct db *db, const struct update *update, int64_t *count, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     AUTO(buffer_free) struct buffer sql = {0};
-    struct merge *merge = context;
-    struct db *db = merge->transfer->target;
-    const struct plan *plan = &merge->transfer->part->plan;
+    struct rows found;
+
+    buffer_printf(&sql, "SELECT count(*) FROM %s s JOIN %s t ON %s WHERE %s AND ", update->stage,
+                  update->target, update->match, update->range);
+    db->dialect->add_differs(db, &sql, &update->columns);
+    if (!db_select(db, &arena, buffer_text(&sql), NO_PARAMS, &found, err))
+        return false;
+    *count = rows_integer(&found, 0, 0);
+    return true;
+}
+
+static bool update_rows(struct transfer *transfer, const struct update *update, int64_t *updated,
+                        struct error *err)
+{
+    AUTO(buffer_free) struct buffer sql = {0};
+    struct db *db = transfer->target;
+    const struct plan *plan = &transfer->part->plan;
+    int64_t expected = 0;
+
+    db->dialect->add_update(db, &sql, update);
+    return (!plan->target.filters_rows || count_changes(db, update, &expected, err)) &&
+           db_change(db, buffer_text(&sql), NO_PARAMS, updated, err) &&
+           (*updated >= expected || plan_refuse_filtered(plan, "UPDATE", err));
+}
+
+bool merge_where(struct transfer *transfer, const char *condition, int64_t count, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    AUTO(buffer_free) struct buffer sql = {0};
+    struct db *db = transfer->target;
+    const struct plan *plan = &transfer->part->plan;
     struct update update = {
-        .target = plan->target_sql,
-        .stage = merge->transfer->part->stage_sql,
+        .target = plan->target_rows,
+        .stage = transfer->part->stage_sql,
         .on_conflict = plan->target.on_conflict ? plan->target.on_conflict : "",
-        .match = sql_staged_match(db, &arena, &plan->key, "t"),
-        .range = arena_printf(&arena, "s." STAGE_ROW " BETWEEN %" PRId64 " AND %" PRId64, first, last),
+        .match = sql_staged_match(db, &arena, &plan->key, "t", "s"),
+        .range = condition,
         .columns = updated_columns(plan, &arena),
     };
     bool updating = payload_matches_rows(plan->payload) && plan->payload->mode != MODE_APPEND;
@@ -148,130 +166,31 @@ static bool merge_rows(void *context, int64_t first, int64_t last, struct error 
 
     if (updating && !check_fixed_columns(db, plan, &update, err))
         return false;
-    if (updating && update.columns.count) {
-        if (!narrow_to_changes(merge->transfer, last - first + 1, &update, &arena, err))
-            return false;
-        db->dialect->add_update(db, &sql, &update);
-        if (!db_change(db, buffer_text(&sql), NO_PARAMS, &updated, err))
-            return false;
-    }
-    sql.size = 0;
-    add_insert(merge->transfer, &sql, &update);
-    if (!db_change(db, buffer_text(&sql), NO_PARAMS, &inserted, err) ||
-        !apply_check_deferred(merge->transfer, err))
+    if (updating && update.columns.count &&
+        (!narrow_to_changes(transfer, count, &update, &arena, err) ||
+         !update_rows(transfer, &update, &updated, err)))
         return false;
-    merge->transfer->part->tally.updated += updated;
-    merge->transfer->part->tally.inserted += inserted;
+    add_insert(transfer, &sql, &update);
+    if (!db_change(db, buffer_text(&sql), NO_PARAMS, &inserted, err) || !apply_check_deferred(transfer, err))
+        return false;
+    transfer->part->tally.updated += updated;
+    transfer->part->tally.inserted += inserted;
     return true;
 }
 
-static bool explain_refusal(struct merge *merge, int64_t row, struct error *err)
+bool merge_range(struct transfer *transfer, int64_t first, int64_t last, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
-    struct transfer *transfer = merge->transfer;
-    struct db *db = transfer->target;
-    struct error refusal = *err;
 
-    if (!load_seek(&merge->load, row, err))
-        return false;
-    const char *columns =
-        db->dialect->constraint_columns
-            ? db->dialect->constraint_columns(db, &arena, &transfer->part->plan.target, &refusal)
-            : NULL;
-
-    *err = refusal;
-    error_put_context(err, "%s%s%s%s", columns ? "columns " : "", columns ? columns : "", columns ? ", " : "",
-                      plan_name_row(&transfer->part->plan, row, merge->load.source.values, &arena));
-    if (!*err->hint && err->code == ERROR_DUPLICATE && transfer->part->payload.mode == MODE_APPEND)
-        error_put_hint(
-            err, "To update rows that are there already, use \"mode\": \"upsert\". Otherwise correct the "
-                 "row, then retry the job; \"max_rejects\" sets such rows aside.");
-    if (!*err->hint)
-        error_put_hint(
-            err, "Correct the row or the target, then retry the job; \"max_rejects\" sets such rows aside.");
-    return true;
-}
-
-static bool refuse_row(void *context, int64_t row, struct error *err)
-{
-    struct merge *merge = context;
-
-    return explain_refusal(merge, row, err) &&
-           reject_row(merge->transfer, row, merge->load.source.values, err);
-}
-
-static bool suspect_row(void *context, int64_t row, struct error *err)
-{
-    struct merge *merge = context;
-
-    if (!merge->culprit && strcmp(err->message, merge->transfer->part->failure->message) == 0)
-        merge->culprit = row;
-    buffer_add(&merge->suspects, &row, sizeof(row));
-    if ((int64_t)(merge->suspects.size / sizeof(row)) <=
-        merge->transfer->part->payload.max_rejects + SPARE_SUSPECTS)
-        return true;
-
-    *err = *merge->transfer->part->failure;
-    if (merge->culprit && !explain_refusal(merge, merge->culprit, err))
-        return false;
-    err->from_server = false;
-    return merge->transfer->part->payload.max_rejects
-               ? error_wrap(err, "more rows are bad than \"max_rejects\" allows")
-               : false;
-}
-
-static int by_number(const void *left, const void *right)
-{
-    return (*(const int64_t *)left > *(const int64_t *)right) -
-           (*(const int64_t *)left < *(const int64_t *)right);
-}
-
-/* Tries each suspect alone, from the last to the first or in order. Those that fail again go to `refused`. */
-static bool retry_suspects(struct merge *merge, bool backwards,
-                           bool (*refused)(void *, int64_t, struct error *), struct error *err)
-{
-    AUTO(buffer_free) struct buffer suspects = merge->suspects;
-    int64_t *rows = (int64_t *)buffer_text(&suspects);
-    size_t count = suspects.size / sizeof(*rows);
-
-    merge->suspects = (struct buffer){0};
-    qsort(rows, count, sizeof(*rows), by_number);
-    for (size_t i = 0; i < count; i++) {
-        int64_t row = rows[backwards ? count - 1 - i : i];
-
-        if (!sift(merge->transfer->target, &(struct sieve){merge_rows, refused, merge}, row, row, err))
-            return false;
-    }
-    return true;
-}
-
-static bool merge_carefully(struct merge *merge, int64_t rows, struct error *err)
-{
-    struct transfer *transfer = merge->transfer;
-    size_t before = SIZE_MAX;
-
-    if (!sift(transfer->target, &(struct sieve){merge_rows, suspect_row, merge}, 1, rows, err))
-        return false;
-    /* To and fro, since a chain of references may run either way. */
-    for (bool backwards = true; merge->suspects.size < before; backwards = !backwards) {
-        before = merge->suspects.size;
-        if (!retry_suspects(merge, backwards, suspect_row, err))
-            return false;
-    }
-    return retry_suspects(merge, false, refuse_row, err);
+    return merge_where(transfer,
+                       arena_printf(&arena, "s." STAGE_ROW " BETWEEN %" PRId64 " AND %" PRId64, first, last),
+                       last - first + 1, err);
 }
 
 bool merge_stage(void *context, struct error *err)
 {
     struct transfer *transfer = context;
-    struct merge merge = {.transfer = transfer};
-    int64_t rows = part_totals(transfer).rows;
 
-    load_init(&merge.load, transfer);
-    bool merged =
-        transfer->part->failure ? merge_carefully(&merge, rows, err) : merge_rows(&merge, 1, rows, err);
-
-    load_free(&merge.load);
-    buffer_free(&merge.suspects);
-    return merged;
+    return transfer->part->failure ? suspects_sift(transfer, err)
+                                   : merge_range(transfer, 1, part_totals(transfer).rows, err);
 }

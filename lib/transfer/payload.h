@@ -57,7 +57,8 @@ struct payload {
     bool is_member;
     size_t entry;
     bool is_pattern;
-    bool is_ordinary; /* a table, not a view */
+    bool is_ordinary;   /* a table, not a view */
+    bool without_heirs; /* the tables that inherit from it are in the batch themselves */
     bool cursor_is_inherited;
 
     enum mode mode;

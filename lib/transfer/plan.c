@@ -220,8 +220,9 @@ static uint64_t shape_of(const struct table *table)
         buffer_printf(&text, "%s\n%s\n%s\n%s\n%s\n%d %d %d %d\n", column->name, column->declared,
                       column->collation, or_empty(column->staged_as), or_empty(column->sequence),
                       column->not_null, column->generated, column->fixed, column->key_position);
-    buffer_printf(&text, "%s\n%s\n%s\n%d", or_empty(table->unfit), or_empty(table->check_now),
-                  or_empty(table->on_conflict), table->needs_insert);
+    buffer_printf(&text, "%s\n%s\n%s\n%d %d %d %d", or_empty(table->unfit), or_empty(table->check_now),
+                  or_empty(table->on_conflict), table->needs_insert, table->defers_triggers,
+                  table->filters_rows, table->has_heirs);
     return XXH3_64bits(text.data, text.size);
 }
 
@@ -252,6 +253,7 @@ bool plan_make(struct db *db, const struct payload *payload, const struct table 
     if (!plan->target.width)
         return plan_creation(db, arena, plan, err);
     plan->target_sql = sql_table(db, arena, &plan->target.name);
+    plan->target_rows = sql_rows_of(db, arena, &plan->target, payload->without_heirs);
     plan->dialect = db->dialect;
     plan->row_limit = db->row_limit;
     plan->target_shape = shape_of(&plan->target);
@@ -298,6 +300,13 @@ bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err)
     return shape_of(&now) == plan->target_shape ||
            error_set(err, ERROR_ALTERED, "target table \"%s\" was altered meanwhile",
                      plan->target.name.table);
+}
+
+bool plan_refuse_filtered(const struct plan *plan, const char *command, struct error *err)
+{
+    error_put(err, ERROR_FORBIDDEN, "row security kept %s from some rows of \"%s\"", command,
+              plan->target.name.table);
+    return error_hint(err, "Give this login a policy FOR %s on all the rows that it can read.", command);
 }
 
 bool plan_open_identity(struct db *db, const struct plan *plan, struct error *err)

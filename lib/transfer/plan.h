@@ -23,7 +23,8 @@ struct plan {
 
     struct table target;
     const char *target_sql;
-    uint64_t target_shape; /* changes if the table is altered */
+    const char *target_rows; /* after FROM: those that the batch stands for */
+    uint64_t target_shape;   /* changes if the table is altered */
     const struct dialect *dialect;
     size_t row_limit;
     struct column_list columns; /* those written */
@@ -39,6 +40,8 @@ bool plan_make(struct db *db, const struct payload *payload, const struct table 
 bool plan_prepare_target(struct db *db, struct arena *arena, struct plan *plan, struct error *err);
 /* Inside a transaction: keeps the table from being altered, and fails with ERROR_ALTERED if it has been. */
 bool plan_hold_target(struct db *db, const struct plan *plan, struct error *err);
+/* For a table whose policies have kept that command from some rows. Always false. */
+bool plan_refuse_filtered(const struct plan *plan, const char *command, struct error *err);
 /* Around INSERTs into the table: lets them give its identity values, and then ends that, even after a
  * failure. */
 bool plan_open_identity(struct db *db, const struct plan *plan, struct error *err);

@@ -1,6 +1,7 @@
 #include "transfer/script.h"
 
 #include "base/text.h"
+#include "dialect/words.h"
 #include "transfer/payload_json.h"
 
 #define STEPS_LIMIT 10000
@@ -81,19 +82,6 @@ bool script_parse(const char *text, struct arena *arena, struct script *script, 
     return script_parse_steps(json_object_get(json, "steps"), "steps", arena, script, err);
 }
 
-/* How much of the text, from its start, is one quoted part or comment, or else one character. */
-static size_t token_size(const char *at)
-{
-    const char quote[] = {*at, '\0'};
-    const char *close = text_starts(at, "--")   ? "\n"
-                        : text_starts(at, "/*") ? "*/"
-                        : strchr("'\"`", *at)   ? quote
-                                                : NULL;
-    const char *end = close ? strstr(at + 1, close) : NULL;
-
-    return end ? (size_t)(end - at) + strlen(close) : 1;
-}
-
 struct script script_with_stage(const struct script *script, const char *table, struct arena *arena)
 {
     static const char mark[] = "{stage}";
@@ -104,7 +92,7 @@ struct script script_with_stage(const struct script *script, const char *table, 
 
         for (const char *at = script->steps[i].sql; *at;) {
             bool marked = text_starts(at, mark);
-            size_t size = marked ? strlen(mark) : token_size(at);
+            size_t size = marked ? strlen(mark) : words_token_size(at);
 
             buffer_add(&sql, marked ? table : at, marked ? strlen(table) : size);
             at += size;

@@ -195,6 +195,7 @@ bool source_describe(struct db *db, const struct payload *payload, struct arena 
                                             .where = payload->source.where,
                                             .query = payload->source.query,
                                             .params = params_for(&payload->source.params, db),
+                                            .without_heirs = payload->without_heirs,
                                             .shares_snapshot = payload->is_member}};
     return (describe(payload, arena, source, err) &&
             select_columns(&payload->source.columns, arena, source, err)) ||

@@ -18,6 +18,9 @@ struct reference {
     const char *columns, *referred_columns; /* SQL lists */
     const char *match;                      /* of its table with waybill_doomed */
     const char *referring;                  /* of waybill_child with the target table */
+    const char *staged;   /* of row `c` of the stage with row `p`; NULL unless it has the columns */
+    const char *nullable; /* one of its columns, in a key to itself, that may be NULL */
+    const char *index;
     bool cascades;
     bool deferrable;
     bool to_itself;
@@ -92,8 +95,9 @@ struct transfer {
 
     struct part *parts, *part;
     size_t part_count;
-    struct part **order; /* parents first */
-    bool deferring;      /* foreign keys, until the commit */
+    struct part **order;    /* parents first */
+    bool deferring;         /* foreign keys, until the commit */
+    bool checks_each_table; /* against deferred constraints, rather than the batch as a whole */
     bool has_staged;
     bool met_bad_row; /* that the stage refused */
 };
@@ -179,6 +183,8 @@ bool reject_row(struct transfer *transfer, int64_t number, const struct value *r
 bool reject_publish(struct transfer *transfer, bool final, struct error *err);
 /* Whether the server refused something about a row, rather than the statement. */
 bool is_row_error(const struct error *err);
+/* For qsort() and bsearch(), of anything that begins with an int64_t. */
+int row_number_order(const void *left, const void *right);
 
 struct sieve {
     bool (*try_rows)(void *context, int64_t first, int64_t last, struct error *err);
@@ -208,7 +214,7 @@ bool stage_drop(struct transfer *transfer, const char *name, struct error *err);
 /* Drops the batch's stages up to that generation. */
 bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct error *err);
 
-/* apply.c, order.c, delete.c, merge.c and direct.c: step 3. */
+/* apply.c, order.c, references.c, delete.c, merge.c, suspects.c, circles.c and direct.c: step 3. */
 
 bool apply_staged(struct transfer *transfer, struct error *err);
 /* After the claim: takes the table. */
@@ -222,7 +228,7 @@ struct writer {
 
 /* Once all are taken: deletes from the tables and writes them, in an order that their foreign keys allow. */
 bool apply_tables(struct transfer *transfer, struct writer writer, struct error *err);
-/* After writing: brings up now what would otherwise fail the COMMIT, unless a cycle has to wait for that. */
+/* After writing: brings up now what would otherwise fail the COMMIT, if each table is checked by itself. */
 bool apply_check_deferred(struct transfer *transfer, struct error *err);
 /* Marks the ledger row and commits. */
 bool apply_close(struct transfer *transfer, struct error *err);
@@ -234,8 +240,16 @@ bool order_blame_cycle(const struct part *part, struct error *err);
 /* A writer, with the transfer as its context. After a failure it goes row by row, to find the bad ones. */
 bool merge_stage(void *transfer, struct error *err);
 bool merge_indexes_stage(const struct transfer *transfer);
+/* Merges the rows of stage `s` that meet the condition, of which there are `count`. */
+bool merge_where(struct transfer *transfer, const char *condition, int64_t count, struct error *err);
+bool merge_range(struct transfer *transfer, int64_t first, int64_t last, struct error *err);
+/* Merges all the rows that the server takes in some order, and sets the others aside. */
+bool suspects_sift(struct transfer *transfer, struct error *err);
+/* Merges those of the numbered rows that pass only together, and takes them off the list. */
+bool circles_merge(struct transfer *transfer, struct buffer *suspects, struct error *err);
 
-bool delete_prepare(struct transfer *transfer, struct error *err);
+/* Reads the foreign keys to the part's table, if it will need them. */
+bool references_read(struct transfer *transfer, struct error *err);
 /* Removes what the mode removes before the merge, or after it, which may be nothing. */
 bool delete_rows(struct transfer *transfer, bool merged, struct error *err);
 

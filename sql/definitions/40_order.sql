@@ -85,6 +85,18 @@ CREATE OR REPLACE TRIGGER release_on_delete AFTER DELETE ON waybill.job FOR EACH
 WHEN ((OLD.awaited OR OLD.serial_key IS NOT NULL) AND OLD.finished_at IS NULL)
 EXECUTE FUNCTION waybill.note_release();
 
+CREATE OR REPLACE FUNCTION waybill.guard_order() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE 'job % has been attempted, so it can no longer be made to wait for another', OLD.id
+        USING ERRCODE = 'check_violation', HINT = 'Abandon the job, change it, then retry it.';
+END $$;
+
+CREATE OR REPLACE TRIGGER guard_order BEFORE UPDATE OF serial_key, after ON waybill.job FOR EACH ROW
+WHEN (OLD.started_at IS NOT NULL AND OLD.finished_at IS NULL
+      AND (nullif(NEW.serial_key, OLD.serial_key) IS NOT NULL OR NOT NEW.after <@ coalesce(OLD.after, '{}')))
+EXECUTE FUNCTION waybill.guard_order();
+
 CREATE OR REPLACE FUNCTION waybill.unpark() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

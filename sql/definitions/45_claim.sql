@@ -43,7 +43,7 @@ BEGIN
               AND started_at IS NOT NULL AND finished_at IS NULL AND id <> j.id LIMIT 1);
 END $$;
 
--- The next due job after `previous`: first those in doubt, which have no `level`, then those of one priority.
+-- The next due job after `previous`: first those to be settled, which have no `level`, then those of one priority.
 -- `closed` holds, as keys, the tables that an earlier job waits for, or the connection if it waits for all of them.
 CREATE OR REPLACE FUNCTION waybill.next_candidate(settings jsonb, queues text[], lane text, level integer,
                                                   previous waybill.job, held text[], closed jsonb)
@@ -59,8 +59,10 @@ BEGIN
     IF level IS NULL THEN
         SELECT * INTO best FROM waybill.job
         WHERE status = 'failed' AND (run_at, id) > (from_time, from_id) AND run_at <= now()
-          AND doubt_from IS NOT NULL AND NOT needs && held
-          AND (give_up IS NOT NULL OR (lane = 'any' OR NOT is_long) AND waybill.serves(settings, queue))
+          AND NOT needs && held AND CASE
+              WHEN give_up IS NOT NULL THEN true
+              WHEN try_count >= max_tries THEN (settings -> 'queues' ? queue) IS NOT FALSE
+              ELSE doubt_from IS NOT NULL AND (lane = 'any' OR NOT is_long) AND waybill.serves(settings, queue) END
         ORDER BY run_at, id LIMIT 1;
         RETURN best;
     END IF;
@@ -87,6 +89,7 @@ DECLARE
     r waybill.release;
     due constant bigint[] := ARRAY(
         SELECT id FROM waybill.job WHERE status = 'failed' AND run_at <= now() AND doubt_from IS NULL
+          AND give_up IS NULL AND try_count < max_tries
         LIMIT 1000 FOR UPDATE SKIP LOCKED);
 BEGIN
     FOR r IN SELECT * FROM waybill.release ORDER BY id LIMIT 1000 LOOP

@@ -96,10 +96,14 @@ END $$;
 
 CREATE OR REPLACE FUNCTION waybill.guard_schedule() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    given constant timestamptz := nullif(NEW.next_run, OLD.next_run);
 BEGIN
     IF (NEW.cron, NEW.time_zone, NEW.enabled) IS DISTINCT FROM (OLD.cron, OLD.time_zone, OLD.enabled)
        OR NEW.next_run IS NULL THEN
+        -- Called in any case, since it checks the expression and the zone.
         NEW.next_run := waybill.next_run(NEW.cron, NEW.time_zone);
+        NEW.next_run := coalesce(given, NEW.next_run);
     END IF;
     IF NOT NEW.enabled THEN
         NEW.next_run := NULL;

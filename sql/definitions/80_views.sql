@@ -41,7 +41,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 RETURN CASE WHEN j.status IN ('ready', 'failed') THEN coalesce(
     CASE WHEN j.halfway THEN 'a person, to call waybill.resolve' END,
     (SELECT format('connection "%s", which is down', min(connection)) FROM waybill.outage
-     WHERE connection = ANY (j.needs) HAVING count(*) > 0),
+     WHERE connection = ANY (j.needs) AND (j.status = 'failed' OR j.run_at <= now()) HAVING count(*) > 0),
     CASE WHEN j.run_at > now() THEN 'its run_at' END,
     (SELECT format('queue "%s" to be resumed', queue) FROM waybill.paused WHERE queue = j.queue),
     (SELECT format('a daemon that serves queue "%s"', j.queue)
@@ -50,7 +50,7 @@ RETURN CASE WHEN j.status IN ('ready', 'failed') THEN coalesce(
      WHERE id = ANY (j.after) AND finished_at IS NULL HAVING count(*) > 0),
     (SELECT format('job %s, which has the same serial_key', head) FROM waybill.serial_head(j.serial_key) head WHERE head <> j.id),
     'job ' || waybill.turn_holder(j) || ', which writes the same table',
-    'a free worker, or room under a connection''s max_jobs') END;
+    'a free worker, room under a connection''s max_jobs, or an earlier job on the same table') END;
 
 -- All that the queue knows of a job, archived or not. NULL if there is none that the caller may see.
 -- The payload is given as text, since its numbers may be too large for a reader of JSON.

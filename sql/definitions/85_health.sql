@@ -57,7 +57,7 @@ SELECT name, problem IS NULL AS ok, coalesce(problem, fine) AS detail, severity 
              || min(waiting) || '" says why'
       FROM waybill.outage o, LATERAL (
           SELECT id AS waiting FROM waybill.job
-          WHERE (status = 'ready' AND NOT parked OR parked OR status = 'failed' OR status = 'working')
+          WHERE ((status = 'ready' AND NOT parked OR parked) AND run_at <= now() OR status = 'failed' OR status = 'working')
             AND o.connection IN (source_connection, target_connection) ORDER BY last_error IS NULL, id LIMIT 1) j),
      'no job is waiting for one'),
 
@@ -77,7 +77,9 @@ SELECT name, problem IS NULL AS ok, coalesce(problem, fine) AS detail, severity 
     ('last_runs', 'warning',
      (SELECT string_agg(format('the last job of "%s" was abandoned: see "waybill show %s"', name, id), '; ' ORDER BY name)
              || '; retry it, or change the schedule''s payload and set its next_run to now()'
-      FROM waybill.schedule s JOIN waybill.job j ON j.id = s.last_job_id WHERE enabled AND status = 'abandoned'),
+      FROM waybill.schedule s, LATERAL (SELECT id, status FROM waybill.job WHERE id = s.last_job_id
+                                        UNION ALL SELECT id, status FROM waybill.job_archive WHERE id = s.last_job_id) j
+      WHERE enabled AND status = 'abandoned'),
      'no schedule''s last job was abandoned'),
 
     ('abandoned', 'warning',

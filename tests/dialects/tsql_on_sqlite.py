@@ -7,7 +7,7 @@ from harness.databases import SqliteDatabase
 from .scripted import NO_DATA, Refusal, Scripted, Session, rewrite, table
 
 INTO_SQLITE = {
-    r"\[dbo\]\.|\(max\)| COLLATE Latin1\w+| WITH \(NOLOCK\)": "",
+    r"\[dbo\]\.|\(max\)| COLLATE Latin1\w+| WITH \([A-Z, ]*LOCK\)": "",
     r"CAST\(\? AS \w+(\([\d,]+\))?\)": "?",
     r"SELECT TOP \((\d+)\)(.*)": r"SELECT \2 LIMIT \1",
     r"DATALENGTH|DATEPART\(tzoffset, ": lambda found: "length" if found[0] == "DATALENGTH" else "(",

@@ -115,3 +115,26 @@ def test_ledger_rows_are_pruned_only_long_after_their_jobs_are_archived(waybill,
     until(lambda: waybill.queue.count("waybill.prunable") == 1)
 
     assert {batch for batch, in dst.run("SELECT batch_id FROM waybill_ledger")} == {recent.batch_id, present.batch_id}
+
+
+def test_an_outage_matters_only_to_jobs_that_are_due(waybill):
+    waybill.migrate()
+    waybill.queue.run("INSERT INTO waybill.outage (connection, probe_at, last_error) VALUES ('dst', now(), 'refused')")
+    number = waybill.submit(script("SELECT 1"), kind="sql", run_at="2099-01-01")
+
+    assert "connections" not in problems(waybill)
+    assert waybill.queue.value("SELECT waybill.story(%s) ->> 'waiting_for'", [number]) == "its run_at"
+    waybill.queue.run("UPDATE waybill.job SET run_at = now()")
+    assert "connections" in problems(waybill)
+
+
+def test_a_schedules_abandoned_job_shows_from_the_archive_too(waybill):
+    waybill.start()
+    waybill.queue.run(
+        "INSERT INTO waybill.schedule (name, cron, payload, next_run) VALUES ('s', '@yearly', '{}', now())"
+    )
+    until(lambda: "last_runs" in problems(waybill))
+
+    waybill.queue.run("DELETE FROM waybill.job")
+
+    assert "last_runs" in problems(waybill)

@@ -287,6 +287,40 @@ def test_serial_key_after_and_dedupe_key(waybill, log):
     assert waybill.job(orphan).abandon_reason == "dependency abandoned"
 
 
+@pytest.mark.parametrize("ending", ["abandon", "timeout"])
+def test_a_job_that_is_stopped_for_good_does_not_wait_for_its_queue(waybill, log, ending):
+    waybill.start()
+    slow = payload("SELECT 1 AS n FROM pg_sleep(600)", "log", mode="replace")
+    stopped = waybill.submit(slow, queue="bulk", max_tries=1 + (ending == "abandon"), timeout="2 s")
+    waybill.await_job(stopped, lambda job: job.attempt)
+    behind = waybill.submit(mark(2))
+
+    waybill.queue.run("SELECT waybill.pause('bulk')")
+    if ending == "abandon":
+        waybill.queue.run("SELECT waybill.abandon(%s)", [stopped])
+
+    waybill.done(behind)
+    assert waybill.job(stopped).status == "abandoned" and log.numbers() == [2]
+
+
+def test_retry_does_not_run_a_job_before_its_time(waybill):
+    waybill.migrate()
+    number = waybill.submit(mark(1), run_at="2099-06-01")
+    waybill.queue.run("SELECT waybill.retry(%s)", [number])
+    assert waybill.job(number).run_at.startswith("2099-")
+
+
+@pytest.mark.parametrize("change", ["after = '{1}'", "serial_key = 'k'"])
+def test_a_job_that_has_been_attempted_cannot_be_made_to_wait(waybill, change):
+    waybill.migrate()
+    job_in(waybill, "ready")
+    number = job_in(waybill, "failed")
+
+    with pytest.raises(psycopg2.Error, match="no longer be made to wait"):
+        waybill.queue.run(f"UPDATE waybill.job SET {change} WHERE id = %s", [number])
+    waybill.queue.run("UPDATE waybill.job SET after = NULL, serial_key = NULL")
+
+
 def test_only_the_owner_and_listed_roles_may_use_a_connection(waybill, log, postgres):
     role = f"clerk_{waybill.queue.name}"
     postgres.admin(f"CREATE ROLE {role}_team; CREATE ROLE {role} LOGIN IN ROLE {role}_team")

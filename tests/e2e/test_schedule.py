@@ -103,3 +103,13 @@ def test_no_pile_up_behind_an_unfinished_job(waybill, log):
 
     waybill.queue.run("SELECT waybill.resume('night')")
     until(lambda: log.numbers().count(1) == 2)
+
+
+def test_a_next_run_that_is_given_with_another_change_stands(waybill):
+    waybill.migrate()
+    waybill.queue.run("INSERT INTO waybill.schedule (name, cron, payload, enabled) VALUES ('s', '@daily', '{}', false)")
+
+    for change in ("enabled = true", "cron = '@yearly'"):
+        assert waybill.queue.value(f"UPDATE waybill.schedule SET {change}, next_run = now() RETURNING next_run = now()")
+    with pytest.raises(psycopg2.Error, match="cron"):
+        waybill.queue.run("UPDATE waybill.schedule SET cron = 'often', next_run = now()")

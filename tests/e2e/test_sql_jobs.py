@@ -271,6 +271,68 @@ def test_a_write_that_cannot_roll_back_is_never_repeated(waybill, bank, steps):
     assert waybill.await_job(number, lambda job: job.halfway).outcome == "unresolved" and dst.gold() == 101
 
 
+@pytest.mark.parametrize("step", [PAY.replace("account", "outer_view"), "-- note\nINSERT INTO `values` VALUES (8, 1)"])
+def test_nor_is_one_through_a_view(waybill, bank, step):
+    dst = bank("mariadb")
+    dst.run("ALTER TABLE account ENGINE=MyISAM; CREATE VIEW `values` AS SELECT * FROM account WHERE id > 0")
+    dst.run("CREATE VIEW outer_view AS SELECT * FROM `values`")
+    waybill.start()
+
+    number = waybill.submit(sql(step, "SELECT sleep(600)"), kind="sql", timeout="2 s")
+
+    waybill.await_job(number, lambda job: job.halfway)
+    assert dst.value("SELECT sum(gold) FROM account") == 101
+
+
+def test_only_to_name_a_table_that_cannot_roll_back_commits_nothing(waybill, bank):
+    dst = bank("mariadb")
+    dst.run("CREATE TABLE legacy (id integer) ENGINE=MyISAM; CREATE TABLE t (legacy text)")
+    steps = [
+        "INSERT INTO t (legacy) SELECT id FROM legacy",
+        "/* legacy */ UPDATE t SET legacy = 'from the legacy system'",
+        "DELETE FROM t WHERE legacy IN (SELECT id FROM legacy)",
+        "CREATE TEMPORARY TABLE copy ENGINE=InnoDB SELECT * FROM legacy",
+        "SET @n = (SELECT count(*) FROM legacy)",
+    ]
+
+    waybill.refuse(sql(PAY, *steps, {"sql": PAY, "expect_rows": 0}), "unexpected row count", "step 7", kind="sql")
+
+    assert dst.gold() == 100
+
+
+@pytest.mark.parametrize("engine, opening", [("mariadb", ["BEGIN"]), ("postgresql", ["COMMIT", "BEGIN"])])
+def test_a_job_that_ends_in_a_rollback_is_not_done(waybill, bank, engine, opening):
+    dst = bank(engine)
+    waybill.transfer(sql(PAY, "SAVEPOINT p", PAY, "ROLLBACK WORK TO p"), kind="sql")
+
+    job = waybill.first_attempt(sql(*opening, PAY, "rollback work -- a trial"), kind="sql")
+
+    assert (job.outcome, dst.gold()) == ("unresolved", 101) and "rolled Waybill's transaction back" in job.last_error
+
+
+@pytest.mark.parametrize("engine", ["postgresql", "mariadb"])
+def test_an_isolation_level_after_a_comment(waybill, bank, engine):
+    dst = bank(engine)
+    waybill.transfer(sql("-- for money\n/* ! */ set\ttransaction\n ISOLATION LEVEL SERIALIZABLE", PAY), kind="sql")
+    assert dst.gold() == 101
+
+
+@pytest.mark.parametrize("order, expected", [("MDY", "2027-01-05"), ("DMY", "2027-05-01")])
+@pytest.mark.parametrize("engine", ["postgresql", "psqlodbc"])
+def test_a_date_is_read_in_the_servers_own_order(waybill, bank, postgres, engine, order, expected):
+    dst = bank(engine)
+    postgres.admin(f"ALTER DATABASE {dst.name} SET DateStyle = 'SQL, {order}'")
+
+    waybill.transfer(sql("CREATE TABLE t AS SELECT date '01/05/27' AS day"), kind="sql")
+
+    assert str(dst.value("SELECT day FROM t")) == expected
+
+
+def test_rows_are_counted_where_the_server_gives_no_count(waybill, bank):
+    bank("postgresql").run("CREATE PROCEDURE p(INOUT n integer) LANGUAGE sql AS 'SELECT 1'")
+    assert waybill.transfer(sql("CALL p(1)", "SHOW TimeZone", "SET jit = off"), kind="sql").result["steps"] == [1, 1, 0]
+
+
 def test_a_step_that_renames_its_session_can_still_be_stopped(waybill, bank):
     dst = bank("postgresql")
     waybill.start(net_timeout="2s")

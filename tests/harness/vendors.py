@@ -8,6 +8,7 @@ import secrets
 
 from .databases import VENDORS, Database
 from .servers import PASSWORD
+from .util import until
 
 
 def attribute(address, key):
@@ -128,8 +129,14 @@ class SqlServerDatabase(VendorDatabase):
         )
         super().close()
         self.admin(*(f"BEGIN TRY KILL {other} END TRY BEGIN CATCH END CATCH" for other, in others))
-        with one_at_a_time():
+        until(self.try_to_drop, "the killed sessions to end")
+
+    def try_to_drop(self):
+        import pyodbc
+
+        with contextlib.suppress(pyodbc.ProgrammingError), one_at_a_time():
             self.admin(f"DROP DATABASE {self.name}")
+            return True
 
 
 class OracleDatabase(VendorDatabase):

@@ -112,3 +112,16 @@ def test_memory_stays_flat(waybill, pair):
 
     assert compare(waybill, payload(rows, "t", key="id"))[0] == [999989, 10, 1, 0]
     assert SANITIZED or waybill.daemons[0].peak_mib() < 64
+
+
+def test_money_that_a_transfer_rounded_is_equal_and_show_expects_no_ledger_row(waybill, pair):
+    _, dst = pair("postgresql", "postgresql")
+    dst.run("CREATE TABLE t (id integer PRIMARY KEY, price money)")
+    job = payload("SELECT 1 AS id, 1.235 AS price", "t", convert={"price": "round"})
+    waybill.transfer(job)
+
+    comparison = waybill.transfer(job, kind="compare")
+
+    assert comparison.result["equal"] == 1 and dst.value("SELECT price::numeric::text FROM t") == "1.24"
+    shown = waybill.command("show", str(comparison.id)).stdout
+    assert "compare" in shown and "ledger" not in shown

@@ -102,7 +102,7 @@ def test_one_date_in_the_future_hides_no_later_row(waybill, table):
     waybill.transfer(INCREMENT)
     src.run("INSERT INTO t VALUES (8, now() - interval '1 min')")
 
-    assert waybill.transfer(INCREMENT).result["rows"] == 3
+    assert waybill.transfer(INCREMENT).result["rows"] == 4
     assert dst.ids() == list(range(1, 9))
 
     src.run("INSERT INTO t VALUES (9, now() - interval '1 s')")
@@ -110,6 +110,10 @@ def test_one_date_in_the_future_hides_no_later_row(waybill, table):
     dst.run("DELETE FROM t WHERE id > 7")
     waybill.transfer(INCREMENT)
     assert dst.ids() == list(range(1, 10))
+
+    src.add(10, "2500-01-01")
+    waybill.transfer(INCREMENT)
+    assert dst.ids() == list(range(1, 11))
 
 
 def test_nor_does_one_that_is_only_ahead_of_the_local_clock(waybill, table, postgres):
@@ -125,11 +129,55 @@ def test_nor_does_one_that_is_only_ahead_of_the_local_clock(waybill, table, post
     assert dst.ids() == [1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    "source, declared, stray, values",
+    [
+        ("sqlite", "integer", "", [100, 200, 300]),
+        ("sqlite", "integer", "2020-01-01", [100, 200, 300]),
+        ("sqlite", "text", "n/a", ["2020-01-01", "2020-01-02", "2020-01-03"]),
+        ("postgresql", "text", "n/a", ["2020-01-01", "2020-01-02", "2020-01-03"]),
+    ],
+)
+def test_nor_does_a_stray_text_among_numbers_or_dates(waybill, pair, source, declared, stray, values):
+    src, dst = pair(source, "sqlite")
+    src.run(f"CREATE TABLE t (id integer PRIMARY KEY, changed {declared})")
+    for row in enumerate([stray, *values[:2]]):
+        src.run("INSERT INTO t VALUES (%s, %s)", row)
+    waybill.transfer(INCREMENT)
+    src.run("INSERT INTO t VALUES (3, %s)", [values[2]])
+
+    assert waybill.transfer(INCREMENT).result["rows"] == 3
+    assert dst.count("t") == 4
+
+
 def test_two_increments_of_one_table_keep_their_own_cursors(waybill, table):
     src, _ = table("postgresql", "sqlite")
     fill(waybill, src)
     by_id = payload("t", cursor="id")
     assert [waybill.transfer(job).result["rows"] for job in (by_id, INCREMENT, by_id)] == [5, 1, 1]
+
+
+@pytest.mark.parametrize("target", ["postgresql", "mariadb", "sqlite"])
+def test_a_query_that_is_edited_and_put_back(waybill, table, target):
+    src, dst = table("sqlite", target)
+    fill(waybill, src)
+
+    for factor in (1, 100, 1, 100):
+        query = f"SELECT id, changed, id * {factor} AS n FROM t"
+        waybill.transfer(payload(query, "t", mode="upsert", cursor="changed"))
+        assert dst.value("SELECT sum(n) FROM t") == 15 * factor
+
+
+def test_jobs_that_share_a_table_and_both_have_changes_settle_into_increments(waybill, table):
+    src, dst = table("sqlite", "postgresql")
+    fill(waybill, src)
+    jobs = [{**INCREMENT, "source": {**INCREMENT["source"], "where": f"id % 2 = {rest}"}} for rest in (0, 1)]
+
+    for day in range(1, 5):
+        src.run(f"UPDATE t SET n = {day}, changed = '2021-01-0{day} 10:00:00' WHERE id > 3")
+        read = [waybill.transfer(job).result["rows"] for job in jobs]
+
+    assert read == [1, 1] and dst.count("t WHERE n = 4") == 2
 
 
 CHANGES = {

@@ -195,3 +195,107 @@ def test_all_of_sakila_with_one_insert(waybill, pair, samples):
     assert str(dst.value("SELECT sum(amount) FROM payment")) == "67416.51"
     proof = waybill.transfer(tables(), kind="compare").result
     assert [proof[count] for count in ("equal", "different", "only_in_source", "only_in_target")] == [47273, 0, 0, 0]
+
+
+def both(pair, ddl):
+    src, dst = pair("postgresql", "postgresql")
+    src.run(ddl), dst.run(ddl)
+    return src, dst
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert", "replace", "mirror"])
+def test_the_rows_of_a_table_that_inherits_go_once(waybill, pair, mode):
+    src, dst = both(
+        pair, "CREATE TABLE log (id integer PRIMARY KEY, n integer); CREATE TABLE old (PRIMARY KEY (id)) INHERITS (log)"
+    )
+    src.run("INSERT INTO log VALUES (1, 1); INSERT INTO old VALUES (1, 2), (2, 3)")
+    if mode != "append":
+        dst.run("INSERT INTO old VALUES (1, 0)" + ("" if mode == "upsert" else "; INSERT INTO log VALUES (2, 0)"))
+
+    waybill.transfer(tables(mode=mode))
+
+    rows = dst.run("SELECT tableoid::regclass::text, * FROM log ORDER BY n")
+    assert rows == [("log", 1, 1), ("old", 1, 2), ("old", 2, 3)]
+    result = waybill.transfer(tables(), kind="compare").result
+    assert (result["equal"], result["only_in_source"], result["only_in_target"]) == (3, 0, 0)
+
+
+def test_a_batch_has_all_of_a_tables_heirs_or_none(waybill, pair):
+    src, dst = pair("postgresql", "sqlite")
+    src.run(
+        "CREATE TABLE log (n integer); CREATE TABLE old () INHERITS (log); CREATE TABLE older () INHERITS (old);"
+        "CREATE TABLE other (n integer); INSERT INTO older VALUES (1)"
+    )
+
+    waybill.refuse(tables(["log", "older"]), "bad payload", '"public.older" and "public.old" both inherit')
+    waybill.transfer(tables(["log", "other"]))
+
+    assert dst.run("SELECT * FROM log") == [(1,)]
+
+
+def test_a_foreign_key_of_one_partition_orders_its_table(waybill, pair):
+    src, dst = both(
+        pair,
+        "CREATE TABLE rental (id integer PRIMARY KEY);"
+        "CREATE TABLE payment (rental integer PRIMARY KEY) PARTITION BY LIST (rental);"
+        "CREATE TABLE payment_1 PARTITION OF payment (FOREIGN KEY (rental) REFERENCES rental) FOR VALUES IN (1);"
+        "CREATE TABLE payment_2 PARTITION OF payment (FOREIGN KEY (rental) REFERENCES rental) DEFAULT",
+    )
+    src.run("INSERT INTO rental VALUES (1), (2); INSERT INTO payment VALUES (1), (2)")
+
+    for options in ({"max_rejects": 9}, {"mode": "replace"}):
+        waybill.transfer(tables(**options))
+        assert dst.count("payment") == 2
+
+
+ORDERS = """CREATE TABLE o (id integer PRIMARY KEY);
+    CREATE TABLE l (id integer PRIMARY KEY, o integer REFERENCES o INITIALLY DEFERRED)"""
+HAS_LINES = """CREATE FUNCTION has_lines() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF NOT EXISTS (SELECT FROM l WHERE o = NEW.id) THEN RAISE 'no lines'; END IF; RETURN NULL; END $$;
+    CREATE CONSTRAINT TRIGGER has_lines AFTER INSERT ON o INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION has_lines()"""
+
+
+@pytest.mark.parametrize("options", [{}, {"max_rejects": 9}])
+def test_a_deferred_trigger_sees_the_whole_batch(waybill, pair, options):
+    src, dst = both(pair, ORDERS)
+    dst.run(HAS_LINES)
+    src.run("INSERT INTO o VALUES (1), (2); INSERT INTO l VALUES (1, 1)")
+
+    waybill.refuse(tables(**options), "constraint violated", "no lines", "deferred constraint")
+    src.run("INSERT INTO l VALUES (2, 2)")
+    waybill.transfer(tables(**options))
+
+    assert (dst.count("o"), dst.count("l")) == (2, 2)
+
+
+def test_a_row_that_a_deferred_key_refuses_is_still_found(waybill, pair):
+    src, dst = both(pair, ORDERS)
+    src.run("ALTER TABLE l DROP CONSTRAINT l_o_fkey; INSERT INTO o VALUES (1); INSERT INTO l VALUES (1, 1), (2, 9)")
+
+    waybill.refuse(tables(), "constraint violated", 'in table "l"', "row 2")
+    assert waybill.transfer(tables(max_rejects=1)).result["rejected"] == 1
+
+    assert dst.run("SELECT * FROM l") == [(1, 1)]
+
+
+def test_but_not_in_a_cycle(waybill, pair):
+    src, dst = both(pair, ORDERS + "; ALTER TABLE o ADD l integer")
+    dst.run("ALTER TABLE o ADD FOREIGN KEY (l) REFERENCES l DEFERRABLE")
+    src.run("INSERT INTO o VALUES (1, 1), (2, 9); INSERT INTO l VALUES (1, 1)")
+
+    waybill.refuse(tables(max_rejects=9), "constraint violated", "(l)=(9)", "deferred constraint")
+
+    assert dst.count("o") == 0
+
+
+def test_replace_of_two_tables_that_deferred_keys_refer_to(waybill, pair):
+    src, dst = both(pair, "CREATE TABLE a (id integer PRIMARY KEY, n integer); CREATE TABLE b (LIKE a INCLUDING ALL)")
+    for database, n in ((src, 5), (dst, 0)):
+        database.run(f"INSERT INTO a VALUES (1, {n}); INSERT INTO b VALUES (1, {n})")
+    dst.run("CREATE TABLE f (a integer REFERENCES a INITIALLY DEFERRED, b integer REFERENCES b INITIALLY DEFERRED)")
+    dst.run("INSERT INTO f VALUES (1, 1)")
+
+    waybill.transfer(tables(["a", "b"], mode="replace"))
+
+    assert dst.run("SELECT a.n, b.n FROM a, b") == [(5, 5)]

@@ -149,61 +149,6 @@ def test_what_only_the_server_can_refuse_is_traced_to_its_row(waybill, pair, tar
     ]
 
 
-@every_target
-def test_rows_that_refer_to_later_rows_are_not_taken_for_bad(waybill, pair, target):
-    src, dst = pair("sqlite", target)
-    dst.extra = ";FKSupport=1"
-    dst.run("CREATE TABLE t (id integer PRIMARY KEY, boss integer, FOREIGN KEY (boss) REFERENCES t (id))")
-    query = f"SELECT n AS id, CASE WHEN n = 30 THEN 999 WHEN n < 20 THEN n + 1 END AS boss FROM {src.series(40)}"
-
-    waybill.refuse(payload(query, "t"), "constraint violated", "row 30")
-    assert waybill.transfer(payload(query, "t", max_rejects=1)).result["rejected"] == 1
-
-    assert dst.count("t") == 39
-
-
-@every_target
-@pytest.mark.parametrize("action", ["NO ACTION", "CASCADE"])
-def test_table_that_refers_to_itself(waybill, pair, target, action):
-    _, dst = pair("sqlite", target)
-    dst.extra = ";FKSupport=1"
-    dst.run(
-        "CREATE TABLE t (id integer PRIMARY KEY, boss integer, qty integer NOT NULL, note text,"
-        f" FOREIGN KEY (boss) REFERENCES t (id) ON DELETE {action})"
-    )
-    rows = "SELECT column1 AS id, column2 AS boss, column3 AS qty FROM (VALUES {})".format
-    for _ in range(2):
-        waybill.transfer(payload(rows("(1, NULL, 0), (2, 1, 0), (3, 2, 0), (4, 3, 0)"), "t", mode="replace"))
-    dst.run("UPDATE t SET note = 'kept'")
-
-    waybill.transfer(payload(rows("(1, NULL, 0), (3, 1, 0), (4, 3, NULL)"), "t", mode="mirror", max_rejects=1))
-    job = waybill.first_attempt(payload(rows("(1, NULL, 0), (4, 1, NULL)"), "t", mode="mirror", max_rejects=1))
-
-    assert job.status == "abandoned" and "upsert" in job.last_error
-    assert dst.run("SELECT id, boss, note FROM t ORDER BY id") == [(1, None, "kept"), (3, 1, "kept"), (4, 3, "kept")]
-
-
-@pytest.mark.parametrize(
-    "target, child",
-    [
-        ("part", "child (id integer REFERENCES whole ON DELETE CASCADE)"),
-        ("whole", "child (id integer REFERENCES part ON DELETE CASCADE)"),
-        ("plain", "child () INHERITS (plain)"),
-    ],
-)
-def test_replace_never_reaches_through_partitions_or_inheritance(waybill, pair, target, child):
-    _, dst = pair("sqlite", "postgresql")
-    dst.run(
-        "CREATE TABLE whole (id integer PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE plain (id integer);"
-        "CREATE TABLE part PARTITION OF whole DEFAULT; INSERT INTO whole VALUES (1);"
-        f"CREATE TABLE {child}; INSERT INTO child VALUES (1)"
-    )
-
-    waybill.refuse(payload("SELECT 2 AS id", target, mode="replace"), "unsuitable target", '"child"')
-
-    assert dst.count("child") == 1
-
-
 @pytest.mark.parametrize("engine", SERVER_ENGINES)
 def test_quoted_name_matches_only_itself(waybill, pair, engine):
     src, dst = pair(engine, engine)
@@ -364,49 +309,6 @@ def test_replace_keeps_views_indexes_and_grants(waybill, pair):
     assert dst.run("SELECT n, to_regclass('i')::text, has_table_privilege('pg_monitor', 't', 'SELECT') FROM v") == [
         (2, "i", True)
     ]
-
-
-@every_target
-@pytest.mark.parametrize(
-    "action, reason",
-    [("CASCADE", "unsuitable target"), ("SET NULL", "unsuitable target"), ("RESTRICT", "constraint violated")],
-)
-def test_replace_never_cascades(waybill, pair, target, action, reason):
-    _, dst = pair("sqlite", target)
-    dst.extra = ";FKSupport=1"
-    dst.run(
-        "CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1);"
-        f"CREATE TABLE child (t integer, FOREIGN KEY (t) REFERENCES t (id) ON DELETE {action});"
-        "INSERT INTO child VALUES (1)"
-    )
-
-    for mode in ("replace", "mirror"):
-        waybill.refuse(payload("SELECT 2 AS id", "t", mode=mode), reason, "upsert")
-
-    assert dst.run("SELECT * FROM t, child") == [(1, 1)]
-
-
-@pytest.mark.parametrize("action", ["CASCADE", "SET NULL", "RESTRICT"])
-def test_replace_never_cascades_into_a_table_that_the_login_cannot_see(waybill, pair, database, mariadb, action):
-    _, dst = pair("sqlite", "mariadb")
-    hidden = database("mariadb")
-    dst.user = f"blind_{dst.name}"
-    mariadb.admin(f"CREATE USER {dst.user} IDENTIFIED BY '{dst.password}'; GRANT ALL ON {dst.name}.* TO {dst.user}")
-    dst.run("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1)")
-    hidden.run(
-        f"CREATE TABLE child (t integer, FOREIGN KEY (t) REFERENCES {dst.name}.t (id) ON DELETE {action});"
-        "INSERT INTO child VALUES (1)"
-    )
-
-    job = waybill.first_attempt(payload("SELECT 1 AS id UNION SELECT 2", "t", mode="replace"))
-
-    assert (job.status, dst.count("t")) == (("abandoned", 1) if action == "RESTRICT" else ("done", 2))
-    assert hidden.run("SELECT * FROM child") == [(1,)]
-
-    mariadb.admin(f"GRANT REFERENCES, SELECT ON *.* TO {dst.user}")
-    waybill.daemons.pop().stop()
-    waybill.start()
-    assert waybill.first_attempt(payload("SELECT 3 AS id", "t", mode="mirror")).status == "abandoned"
 
 
 @pytest.mark.parametrize("kind", ["enum", "set"])
@@ -586,3 +488,43 @@ def test_schemas_partitions_and_row_security(waybill, pair, driver):
     waybill.transfer(payload("SALES.T", "guarded"))
 
     assert [dst.count(table) for table in ('"Hub".t', "low", "high", "guarded")] == [4, 2, 2, 4]
+
+
+@pytest.mark.parametrize("driver", ["postgresql", "psqlodbc"])
+def test_row_security_skips_no_update_or_delete_in_silence(waybill, pair, driver):
+    _, dst = pair("sqlite", driver)
+    dst.run(
+        "CREATE TABLE t (id integer PRIMARY KEY, n integer); INSERT INTO t VALUES (1, 0), (2, 0);"
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;"
+        "CREATE POLICY r ON t FOR SELECT USING (true); CREATE POLICY w ON t FOR INSERT WITH CHECK (true)"
+    )
+    job = payload("SELECT 1 AS id, 5 AS n", "t", mode="mirror")
+
+    waybill.refuse({**job, "mode": "replace"}, "not permitted", "row security kept DELETE")
+    for command in ("DELETE", "UPDATE"):
+        waybill.refuse(job, "not permitted", f"row security kept {command}")
+        assert dst.run("SELECT * FROM t ORDER BY id") == [(1, 0), (2, 0)]
+        dst.run(f"CREATE POLICY may_{command} ON t FOR {command} USING (true)")
+
+    waybill.transfer(job)
+    assert dst.run("SELECT * FROM t") == [(1, 5)]
+
+
+@every_target
+def test_a_table_may_have_the_name_of_an_alias(waybill, pair, target):
+    _, dst = pair("sqlite", target)
+    for name in "stcp":
+        dst.run(f"CREATE TABLE {name} (id integer PRIMARY KEY, n integer); INSERT INTO {name} VALUES (1, 0), (2, 0)")
+        waybill.transfer(payload("SELECT 1 AS id, 5 AS n UNION SELECT 3, 6", name, mode="mirror"))
+        assert dst.run(f"SELECT * FROM {name} ORDER BY id") == [(1, 5), (3, 6)]
+
+
+@pytest.mark.parametrize("mode", ["replace", "mirror"])
+def test_a_source_of_only_bad_rows_empties_no_table(waybill, pair, mode):
+    _, dst = pair("sqlite", "postgresql")
+    dst.run("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+
+    job = payload("SELECT 'C-1' AS id UNION SELECT 'C-2'", "t", mode=mode, max_rejects=9)
+    waybill.refuse(job, "empty source", "every row of the source is bad")
+
+    assert dst.count("t") == 2

@@ -134,43 +134,6 @@ static bool start_session(struct db *db, struct error *err)
     return true;
 }
 
-static bool run_step(struct db *db, struct statement *statement, struct error *err)
-{
-    AUTO(arena_free) struct arena arena = {0};
-    const char *sql = statement->sql;
-
-    /* Prepared by themselves, these return rows that the driver does not expect, and it crashes. */
-    if (db->flavour == FLAVOUR_MARIADB && (sql_begins_with(sql, "OPTIMIZE") ||
-                                           sql_begins_with(sql, "REPAIR") || sql_begins_with(sql, "VALUES")))
-        statement->sql = arena_printf(&arena, "BEGIN NOT ATOMIC %s\n; END", sql);
-
-    bool ran = db_run(db, statement, err);
-    statement->sql = sql;
-    if (ran)
-        return true;
-    if (err->code == ERROR_STATEMENT && strchr(statement->sql, ';'))
-        error_put_hint(err, "Correct the SQL. If it is several statements, give them as \"steps\".");
-    return false;
-}
-
-static bool regain_session(struct db *db, struct error *err)
-{
-    return db_execute(db, "UNLOCK TABLES", NO_PARAMS, err);
-}
-
-static bool rollback_failed(struct db *db)
-{
-    AUTO(arena_free) struct arena arena = {0};
-    struct error ignored;
-    struct rows warnings = {0};
-
-    db_select(db, &arena, "SHOW WARNINGS", NO_PARAMS, &warnings, &ignored);
-    for (size_t i = 0; i < warnings.count; i++)
-        if (rows_integer(&warnings, i, 1) == 1196)
-            return true;
-    return false;
-}
-
 /* A named lock is the one mark that another session can look up without a privilege. */
 static bool tag_session(struct db *db, const char *tag, struct error *err)
 {
@@ -218,6 +181,14 @@ static bool check_durability(struct db *db, struct arena *arena, struct finding 
 static const char *hold_table(struct arena *arena, const char *table)
 {
     return arena_printf(arena, "SELECT 1 FROM %s LIMIT 0", table);
+}
+
+/* A row that refers to another locks only that one's entry in the index that the key uses. */
+static const char *lock_referred(struct arena *arena, const char *table, const char *index,
+                                 const char *doomed)
+{
+    return arena_printf(arena, "SELECT count(*) FROM %s%s WHERE %s FOR UPDATE", table,
+                        index ? arena_printf(arena, " FORCE INDEX (%s)", index) : "", doomed);
 }
 
 static const char *placeholder_of(const struct column *column)
@@ -350,13 +321,14 @@ const struct dialect mariadb_dialect = {
                    " AND table_name LIKE ?",
     .list_references =
         "SELECT concat(r.constraint_schema, '.', r.constraint_name), k.table_schema, k.table_name, k.column_name,"
-        " k.referenced_column_name, r.delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
+        " k.referenced_column_name, r.delete_rule NOT IN ('RESTRICT', 'NO ACTION'), 0, r.unique_constraint_name"
         " FROM information_schema.referential_constraints r JOIN information_schema.key_column_usage k"
         " USING (constraint_schema, constraint_name, table_name, referenced_table_name)"
         " WHERE r.unique_constraint_schema = ? AND r.referenced_table_name = ? ORDER BY 1",
     .sees_all_references =
         "SELECT 1 FROM information_schema.user_privileges WHERE privilege_type IN ('REFERENCES', 'INSERT', 'DELETE')"
         " AND replace(grantee, char(39), '') = current_user()",
+    .lock_referred = lock_referred,
     .references_off = "SET SESSION foreign_key_checks = 0",
     .references_on = "SET SESSION foreign_key_checks = 1",
     /*
@@ -373,14 +345,10 @@ const struct dialect mariadb_dialect = {
     .procedures_commit = true,
     .lend_session = "SET SESSION sql_mode = concat_ws(',', 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,"
                     "ERROR_FOR_DIVISION_BY_ZERO'" USERS_SYNTAX ")",
-    .run_step = run_step,
-    .regain_session = regain_session,
-    .names_irreversible =
-        "SELECT 1 FROM information_schema.tables WHERE table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
-        " AND locate(concat(' ', lower(table_name), ' '), CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin)"
-        " AND (table_schema = DATABASE() OR locate(concat(' ', lower(table_schema), ' '), CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin))"
-        " AND table_type = 'BASE TABLE' AND engine NOT IN (SELECT e.engine FROM information_schema.engines e WHERE e.transactions = 'YES')",
-    .rollback_failed = rollback_failed,
+    .run_step = mariadb_run_step,
+    .regain_session = mariadb_regain_session,
+    .is_irreversible = mariadb_is_irreversible,
+    .rollback_failed = mariadb_rollback_failed,
     .sets_isolation_first = true,
     .list_schema =
         "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema = coalesce(?, DATABASE())"

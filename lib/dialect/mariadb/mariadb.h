@@ -24,3 +24,7 @@ const char *mariadb_bound_text(struct arena *arena, const struct column *column,
 bool mariadb_list_open(struct db *db, struct arena *arena, struct rows *names, bool *visible,
                        struct error *err);
 bool mariadb_read(struct db *db, const struct selection *selection, struct row_sink sink, struct error *err);
+bool mariadb_run_step(struct db *db, struct statement *statement, struct error *err);
+bool mariadb_regain_session(struct db *db, struct error *err);
+bool mariadb_rollback_failed(struct db *db);
+bool mariadb_is_irreversible(struct db *db, const char *sql, bool *irreversible, struct error *err);

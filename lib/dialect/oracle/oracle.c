@@ -262,6 +262,7 @@ const struct dialect oracle_dialect = {
         " AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege IN ('SELECT ANY TABLE', 'READ ANY TABLE'))"
         " AND (p.owner <> SYS_CONTEXT('USERENV', 'SESSION_USER') OR EXISTS (SELECT 1 FROM all_tab_privs g"
         " WHERE g.table_schema = p.owner AND g.table_name = p.table_name AND g.privilege = 'REFERENCES'))",
+    .lock_referred = sql_lock_out_writers,
     .clock_lag = "SELECT ROUND((CAST(SYS_EXTRACT_UTC(SYSTIMESTAMP) AS DATE) - SYSDATE) * 86400) FROM dual",
     .defer_references = "SET CONSTRAINTS ALL DEFERRED",
     .list_schema =

@@ -4,6 +4,7 @@
 
 #include "db/pq.h"
 #include "dialect/postgresql/postgresql.h"
+#include "dialect/words.h"
 
 /* Behind a pooler, what one transaction leaves in a session could not be cleared by the next. */
 static bool admits(struct db *db, const char *sql)
@@ -11,7 +12,7 @@ static bool admits(struct db *db, const char *sql)
     static const char *const verbs[] = {"INSERT", "UPDATE", "DELETE", "MERGE", "SELECT", "WITH"};
 
     for (size_t i = 0; i < COUNT(verbs); i++)
-        if (sql_begins_with(sql, verbs[i]))
+        if (words_begin_with(sql, verbs[i]))
             return pq_connection(db) && !db->pooled;
     return false;
 }

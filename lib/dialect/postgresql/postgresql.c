@@ -62,7 +62,7 @@ const char *postgresql_pins(const struct db *db, bool local, struct arena *arena
     const char *idle_ms = arena_printf(arena, "%" PRId64, idle_limit_seconds(db->timeout_ms) * 1000);
     const char *const pins[][2] = {
         {"TimeZone", "UTC"},
-        {"DateStyle", "ISO, YMD"},
+        {"DateStyle", "ISO"},
         {"IntervalStyle", "postgres"},
         {"extra_float_digits", "3"},
         {"bytea_output", "hex"},
@@ -323,30 +323,6 @@ static const char *constraint_columns(struct db *db, struct arena *arena, const 
     return rows_text(&rows, 0, 0);
 }
 
-/* A key to any part of a partitioned table counts. A table that inherits is listed as if it referred by its
- * oid. */
-static const char list_references[] =
-    "WITH RECURSIVE target AS (SELECT pg_catalog.to_regclass(quote_ident(?) || '.' || quote_ident(?))::oid AS oid),"
-    " below AS (SELECT oid FROM target UNION SELECT i.inhrelid FROM below JOIN pg_catalog.pg_inherits i ON i.inhparent = below.oid),"
-    " family AS (SELECT oid FROM below UNION SELECT pg_catalog.pg_partition_ancestors(oid) FROM target),"
-    " refs AS (SELECT k.oid, k.conrelid, a.attname, b.attname AS referred, k.confdeltype IN ('c', 'n', 'd') AS cascades, k.condeferrable"
-    "  FROM pg_catalog.pg_constraint k CROSS JOIN unnest(k.conkey, k.confkey) u(own, other)"
-    "  JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, u.own)"
-    "  JOIN pg_catalog.pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, u.other)"
-    "  WHERE k.confrelid IN (SELECT oid FROM family) AND k.conparentid = 0"
-    "  UNION ALL SELECT c.oid, c.oid, 'tableoid', 'tableoid', true, false FROM below JOIN pg_catalog.pg_class c USING (oid)"
-    "  WHERE NOT c.relispartition AND c.oid <> (SELECT oid FROM target))"
-    " SELECT refs.oid, n.nspname, c.relname, attname, referred, cascades::int, condeferrable::int FROM refs"
-    " JOIN pg_catalog.pg_class c ON c.oid = conrelid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace ORDER BY 1";
-
-/* The schema is matched exactly, or else in another letter case. A queue's own is passed over. */
-static const char list_schema[] =
-    "SELECT n.nspname, c.relname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
-    " WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND n.oid = (SELECT s.oid FROM pg_catalog.pg_namespace s,"
-    " coalesce(CAST(? AS text), pg_catalog.current_schema()) wanted WHERE lower(s.nspname) = lower(wanted COLLATE \"C\")"
-    " ORDER BY s.nspname <> wanted COLLATE \"C\" LIMIT 1) AND NOT (n.nspname = 'waybill' AND EXISTS ("
-    "SELECT FROM pg_catalog.pg_class q WHERE q.relnamespace = n.oid AND q.relname = 'job_archive')) ORDER BY 2";
-
 /* TRUNCATE ignores snapshots. */
 static const char *hold_source(struct arena *arena, const char *table)
 {
@@ -373,12 +349,15 @@ const struct dialect postgresql_dialect = {
     .row_address = "ctid",
     .list_tables = "SELECT relname FROM pg_catalog.pg_class WHERE relname LIKE ? AND relkind = 'r'"
                    " AND pg_catalog.pg_table_is_visible(oid)",
-    .list_references = list_references,
+    .list_references = postgresql_list_references,
+    .hides_references = postgresql_hides_references,
+    .lock_referred = sql_lock_out_writers,
+    .list_heirs = postgresql_list_heirs,
     .defer_references = "SET CONSTRAINTS ALL DEFERRED",
     .room_for_joins =
         "SELECT pg_catalog.set_config('work_mem', '64MB', true)"
         " WHERE pg_catalog.pg_size_bytes(pg_catalog.current_setting('work_mem')) < 64 * 1024 * 1024",
-    .list_schema = list_schema,
+    .list_schema = postgresql_list_schema,
     .hold_source = hold_source,
     .bound_text = postgresql_bound_text,
     .list_open = postgresql_list_open,

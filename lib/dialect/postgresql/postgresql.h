@@ -20,4 +20,6 @@ bool postgresql_check_single(struct db *db, const char *sql, struct error *err);
 /* Calls that make the settings on which any statement may depend, each followed by a comma. */
 const char *postgresql_pins(const struct db *db, bool local, struct arena *arena);
 
+extern const char postgresql_list_references[], postgresql_hides_references[], postgresql_list_heirs[],
+    postgresql_list_schema[];
 extern const struct bundling postgresql_bundling;

@@ -10,11 +10,15 @@
     "(b.typcategory IN ('A', 'C', 'R') AND b.typname NOT IN ('int4range', 'int8range', 'numrange', '_bool'," \
     " '_bytea', '_int2', '_int4', '_int8', '_numeric', '_text', '_varchar', '_uuid', '_json', '_inet', '_cidr'))::int"
 
+/* Money is given that of a decimal of 19 digits, with as many places as the server's locale has. */
+#define MODIFIER_OF_B \
+    "CASE WHEN b.oid = 'money'::pg_catalog.regtype THEN (19 << 16) + pg_catalog.scale(0::money::numeric) + 4 ELSE b.mod END"
+
 /* Follows a list of attributes `a`, and resolves each domain to its base type `b`. */
 #define TYPE_FIELDS                                                                                      \
     "pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(b.oid, b.mod),"             \
     " pg_catalog.format_type(b.oid, -1), CASE WHEN b.typtype = 'e' THEN 'enum' WHEN b.typcategory = 'A'" \
-    " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, b.mod, " NESTED
+    " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, " MODIFIER_OF_B ", " NESTED
 /* OFFSET keeps the planner from reading all of pg_type for each column. */
 #define TYPE_OF_D "LATERAL (SELECT * FROM pg_catalog.pg_type WHERE oid = d.oid OFFSET 0) t"
 #define BASE_TYPE                                                                                  \
@@ -43,6 +47,9 @@ enum field {
     DEFERS,
     ESTIMATED_ROWS,
     HAS_RULES,
+    DEFERS_TRIGGERS,
+    FILTERS_ROWS,
+    HAS_HEIRS,
 };
 
 static const char table_sql[] =
@@ -62,7 +69,9 @@ static const char table_sql[] =
     " (a.attidentity = 'a')::int,"
     " n.nspname, c.relname, c.relkind::text,"
     " (SELECT count(*) FROM pg_catalog.pg_trigger g WHERE g.tgrelid = c.oid AND g.tginitdeferred),"
-    " greatest(c.reltuples, 0)::bigint, c.relhasrules::int"
+    " greatest(c.reltuples, 0)::bigint, c.relhasrules::int,"
+    " (SELECT count(*) FROM pg_catalog.pg_trigger g WHERE g.tgrelid = c.oid AND g.tginitdeferred AND NOT g.tgisinternal),"
+    " pg_catalog.row_security_active(c.oid)::int, (c.relhassubclass AND c.relkind = 'r')::int"
     " FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
     " JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped" BASE_TYPE
     " WHERE c.oid = (SELECT coalesce(pg_catalog.to_regclass(quoted)::oid,"
@@ -90,7 +99,7 @@ static const struct {
     {"oid", {TYPE_INTEGER, TRAIT_UNSIGNED, .size = 32, .max = UINT32_MAX}},
     {"numeric",
      {TYPE_DECIMAL, TRAIT_NAN | TRAIT_INFINITY, .scale = 16383, .max = 131072, .wire = WIRE_NUMERIC}},
-    {"money", {TYPE_DECIMAL, .scale = 16383, .max = 19, .wire = WIRE_NUMERIC}},
+    {"money", {TYPE_DECIMAL, .wire = WIRE_NUMERIC}},
     {"float4", {TYPE_FLOAT, FLOAT_TRAITS, .size = 32, .wire = WIRE_FLOAT4}},
     {"float8", {TYPE_FLOAT, FLOAT_TRAITS, .size = 64, .wire = WIRE_FLOAT8}},
     {"text", {TYPE_TEXT, TRAIT_NO_NUL, .wire = WIRE_TEXT}},
@@ -192,6 +201,9 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
     }
     table->estimated_rows = rows_integer(&rows, 0, ESTIMATED_ROWS);
     table->needs_insert = rows_integer(&rows, 0, HAS_RULES);
+    table->defers_triggers = rows_integer(&rows, 0, DEFERS_TRIGGERS);
+    table->filters_rows = rows_integer(&rows, 0, FILTERS_ROWS);
+    table->has_heirs = rows_integer(&rows, 0, HAS_HEIRS);
     if (rows_integer(&rows, 0, DEFERS))
         table->check_now = "SET CONSTRAINTS ALL IMMEDIATE";
     if (rows.count && !strchr("rp", *rows_text(&rows, 0, TABLE_KIND)))

@@ -312,6 +312,13 @@ static bool list_open(struct db *db, struct arena *arena, struct rows *names, bo
     return sql_list_open(db, arena, queries, names, visible, err);
 }
 
+static const char *lock_referred(struct arena *arena, const char *table, const char *index,
+                                 const char *doomed)
+{
+    (void)index, (void)doomed;
+    return arena_printf(arena, "SELECT TOP (1) 1 FROM %s WITH (TABLOCKX, HOLDLOCK)", table);
+}
+
 static const char list_synonyms[] =
     "SELECT y.name, PARSENAME(y.base_object_name, 2), PARSENAME(y.base_object_name, 1),"
     " COALESCE(PARSENAME(y.base_object_name, 4), NULLIF(PARSENAME(y.base_object_name, 3), DB_NAME()))"
@@ -360,6 +367,7 @@ const struct dialect sqlserver_dialect = {
                       " JOIN sys.columns b ON b.object_id = c.referenced_object_id AND b.column_id = c.referenced_column_id"
                       " WHERE k.referenced_object_id = OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)) ORDER BY 1",
     .list_synonyms = list_synonyms,
+    .lock_referred = lock_referred,
     .hides_references =
         "SELECT 'GRANT VIEW DEFINITION on the database to this login.'"
         " WHERE OBJECTPROPERTY(OBJECT_ID(QUOTENAME(?) + '.' + QUOTENAME(?)), 'TableHasForeignRef') = 1"

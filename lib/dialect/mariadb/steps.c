@@ -1,0 +1,135 @@
+/* A user's own statements on MariaDB and MySQL. */
+#include "base/text.h"
+#include "dialect/mariadb/mariadb.h"
+#include "dialect/words.h"
+
+/* Of one that is made from another. */
+#define VIEWS_LIMIT 8
+
+bool mariadb_run_step(struct db *db, struct statement *statement, struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    const char *sql = statement->sql;
+
+    /* Prepared by themselves, these return rows that the driver does not expect, and it crashes. */
+    if (db->flavour == FLAVOUR_MARIADB &&
+        (words_begin_with(sql, "OPTIMIZE") || words_begin_with(sql, "REPAIR") ||
+         words_begin_with(sql, "VALUES")))
+        statement->sql = arena_printf(&arena, "BEGIN NOT ATOMIC %s\n; END", sql);
+
+    bool ran = db_run(db, statement, err);
+    statement->sql = sql;
+    if (ran)
+        return true;
+    if (err->code == ERROR_STATEMENT && strchr(statement->sql, ';'))
+        error_put_hint(err, "Correct the SQL. If it is several statements, give them as \"steps\".");
+    return false;
+}
+
+bool mariadb_regain_session(struct db *db, struct error *err)
+{
+    return db_execute(db, "UNLOCK TABLES", NO_PARAMS, err);
+}
+
+bool mariadb_rollback_failed(struct db *db)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct error ignored;
+    struct rows warnings = {0};
+
+    db_select(db, &arena, "SHOW WARNINGS", NO_PARAMS, &warnings, &ignored);
+    for (size_t i = 0; i < warnings.count; i++)
+        if (rows_integer(&warnings, i, 1) == 1196)
+            return true;
+    return false;
+}
+
+/* The part of a statement that can name the tables that it writes to. All of it, unless its kind is known. */
+static char *written_part(struct arena *arena, const char *sql)
+{
+    static const struct {
+        const char *start;
+        const char *ends[5];
+    } kinds[] = {
+        {" insert ", {"(", " values ", " value ", " select ", " set "}},
+        {" replace ", {"(", " values ", " value ", " select ", " set "}},
+        {" update ", {" set "}},
+        {" delete ", {" where "}},
+        {" set statement ", {0}},
+        {" set ", {" "}},
+        {" select", {" "}},
+        {" call ", {" "}},
+        {" do ", {" "}},
+        {" show ", {" "}},
+        {" create ", {" "}},
+        {" drop ", {" "}},
+    };
+    char *text = words_plain(arena, sql);
+    size_t kind = 0;
+
+    while (kind < COUNT(kinds) && !text_starts(text, kinds[kind].start))
+        kind++;
+    for (char *at = text; kind < COUNT(kinds) && *at; at += words_token_size(at))
+        for (size_t i = 0; i < COUNT(kinds->ends) && kinds[kind].ends[i]; i++)
+            if (text_starts(at, kinds[kind].ends[i]))
+                return arena_printf(arena, "%.*s ", (int)(at - text), text);
+    return text;
+}
+
+static bool add_tables_of_view(struct db *db, const char *schema, const char *view, struct buffer *words,
+                               struct error *err)
+{
+    AUTO(arena_free) struct arena arena = {0};
+    struct rows found;
+
+    if (!db_select(
+            db, &arena,
+            "SELECT view_definition FROM information_schema.views WHERE table_schema = ? AND table_name = ?",
+            PARAMS(value_text(schema), value_text(view)), &found, err))
+        return false;
+
+    const char *from = rows_text(&found, 0, 0) ? strstr(rows_text(&found, 0, 0), " from ") : NULL;
+    const char *where = from ? strstr(from, " where ") : NULL;
+    if (from)
+        buffer_printf(words, "%.*s ", (int)(where ? (size_t)(where - from) : strlen(from)), from);
+    return true;
+}
+
+#define USERS_SCHEMA " NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
+#define IS_AMONG_WORDS(name) \
+    "locate(concat(' ', lower(" name "), ' '), CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin)"
+#define IS_NAMED \
+    IS_AMONG_WORDS("table_name") " AND (table_schema = DATABASE() OR " IS_AMONG_WORDS("table_schema") ")"
+#define CANNOT_ROLL_BACK \
+    "table_type = 'BASE TABLE' AND engine NOT IN (SELECT e.engine FROM information_schema.engines e WHERE e.transactions = 'YES')"
+
+/* A view is followed to its tables, if this login may see its definition. */
+bool mariadb_is_irreversible(struct db *db, const char *sql, bool *irreversible, struct error *err)
+{
+    static const char named_sql[] =
+        "SELECT " CANNOT_ROLL_BACK
+        ", table_type = 'VIEW', table_schema, table_name FROM information_schema.tables"
+        " WHERE table_schema" USERS_SCHEMA " AND " IS_NAMED;
+    AUTO(arena_free) struct arena arena = {0};
+    AUTO(buffer_free) struct buffer words = {0};
+
+    *irreversible = false;
+    buffer_add_text(&words, written_part(&arena, sql));
+    for (int depth = 0; words.size > 1 && depth < VIEWS_LIMIT; depth++) {
+        char *text = text_lower(arena_text(&arena, buffer_text(&words)));
+        struct rows named;
+
+        for (char *at = text; (at = strpbrk(at, "`'\".,;()=*"));)
+            *at = ' ';
+        if (!db_select(db, &arena, named_sql, PARAMS(value_text(text), value_text(text)), &named, err))
+            return false;
+        words.size = 0;
+        for (size_t i = 0; i < named.count; i++) {
+            *irreversible |= rows_integer(&named, i, 0);
+            if (rows_integer(&named, i, 1) &&
+                !add_tables_of_view(db, rows_text(&named, i, 2), rows_text(&named, i, 3), &words, err))
+                return false;
+        }
+    }
+    return true;
+}
