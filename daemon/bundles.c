@@ -72,6 +72,7 @@ static json_t *hand_back(const json_t *report, bool ended_bundle)
 
     json_object_set_new(each, "knowledge", json_string(in_doubt ? "none" : member_text(report, "knowledge")));
     json_object_set(each, "error", json_object_get(report, "error"));
+    json_object_set(each, "ledger_id", json_object_get(report, "ledger_id"));
     if (ended_bundle)
         json_object_set_new(each, "too_long", json_true());
     return each;

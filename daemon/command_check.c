@@ -9,6 +9,7 @@
 #include "dialect/proof.h"
 #include "output.h"
 #include "queue/schema.h"
+#include "transfer/transfer.h"
 
 bool check_report(bool ok, const char *subject, const char *text)
 {
@@ -92,6 +93,18 @@ static bool check_privileges(struct db *db, const char *subject, struct arena *a
     return check_report_error(subject, &err);
 }
 
+/* It may be another login's, found along the search path. */
+static bool check_ledger_rights(struct db *db, const char *subject)
+{
+    struct error err;
+
+    if (db_execute(db, "UPDATE waybill_ledger SET writes = writes WHERE 1 = 0", NO_PARAMS, &err) ||
+        err.code != ERROR_FORBIDDEN)
+        return true;
+    ledger_failed(&err);
+    return check_report_error(subject, &err);
+}
+
 /* A connection that may be written to need not be a source, so for it this is only news. */
 static bool check_source(struct db *db, const struct connection_config *connection, const char *subject,
                          struct arena *arena)
@@ -145,7 +158,7 @@ static bool check_connection(const struct config *config, const struct connectio
                        ? check_report(durability.ok, subject, durability.text)
                        : check_report_error(subject, &err);
 
-    if (!check_privileges(db, subject, arena))
+    if (!check_privileges(db, subject, arena) || !check_ledger_rights(db, subject))
         return false;
     if (deep)
         return check_deep(config, connection) && durable;

@@ -67,18 +67,31 @@ static bool has_unescaped_password(const char *value)
            !memchr(query, '=', (size_t)(last - query));
 }
 
+/* After a semicolon or a comma it becomes part of another value, which libpq quotes in errors. */
+static bool has_stray_password(const PQconninfoOption *option)
+{
+    for (; option->keyword; option++)
+        if (option->val && *option->dispchar != '*' &&
+            (strcasestr(option->val, "password=") || strcasestr(option->val, "pwd=")))
+            return true;
+    return false;
+}
+
 static bool parse_conninfo(const struct setting *setting, char *value, struct arena *arena, void *field,
                            struct error *err)
 {
     /* libpq's own complaint would repeat the string, password and all. */
     PQconninfoOption *options = has_unescaped_password(value) ? NULL : PQconninfoParse(value, NULL);
+    bool valid = options && !has_stray_password(options);
 
-    if (!options) {
-        error_put(err, ERROR_CONFIG, "\"%s\" is not a PostgreSQL connection string", setting->name);
-        return error_hint(err, "Write postgresql://user@host/database, or host=... dbname=... user=...; "
-                               "a password with punctuation is best put in a password_file.");
-    }
     PQconninfoFree(options);
+    if (!valid) {
+        error_put(err, ERROR_CONFIG, "\"%s\" is not a PostgreSQL connection string", setting->name);
+        return error_hint(
+            err,
+            "Write postgresql://user@host/database, or host=... dbname=... user=... with spaces between; "
+            "a password with punctuation is best put in a password_file.");
+    }
     return parse_text(setting, value, arena, field, err);
 }
 
@@ -169,6 +182,16 @@ static bool parse_address(const struct setting *setting, char *value, struct are
                           &(int64_t){0}, err);
 }
 
+static char *unquoted(char *value)
+{
+    size_t size = strlen(value = text_trim(value));
+
+    if (size < 2 || (*value != '"' && *value != '\'') || strchr(value + 1, *value) != value + size - 1)
+        return value;
+    value[size - 1] = '\0';
+    return value + 1;
+}
+
 static bool parse_names(const struct setting *setting, char *value, struct arena *arena, void *field,
                         struct error *err)
 {
@@ -177,9 +200,19 @@ static bool parse_names(const struct setting *setting, char *value, struct arena
     (void)setting, (void)err;
     list->names = ARENA_NEW(arena, const char *, strlen(value));
     for (char *name; (name = strsep(&value, ","));)
-        if (*(name = text_trim(name)))
+        if (*(name = unquoted(name)))
             list->names[list->count++] = name;
     return true;
+}
+
+static bool parse_queues(const struct setting *setting, char *value, struct arena *arena, void *field,
+                         struct error *err)
+{
+    if (strcasecmp(value, "all") != 0 && strcmp(value, "*") != 0)
+        return parse_names(setting, value, arena, field, err);
+    error_put(err, ERROR_CONFIG, "\"queues\" would be just a queue named \"%s\"", value);
+    return error_hint(
+        err, "To serve every queue, leave the setting out. For one of that name, put a comma after it.");
 }
 
 #define MAIN(field) .offset = offsetof(struct config, field)
@@ -201,7 +234,7 @@ static const struct setting settings[] = {
     {"prune_after", parse_duration, MAIN(prune_after_ms),
      DURATION(2 * DAY, 36500 * DAY, "from 2d to 36500d")},
     {"late_after", parse_duration, MAIN(late_after_ms), DURATION(SECOND, 365 * DAY, "from 1s to 365d")},
-    {"queues", parse_names, MAIN(queues)},
+    {"queues", parse_queues, MAIN(queues)},
     {"metrics", parse_address, MAIN(metrics), .min = 1, .max = 65535,
      .range = "an address and a port, such as 127.0.0.1:9188"},
     {"password_file", parse_text, MAIN(password_file)},
@@ -236,14 +269,7 @@ static char *clean_value(const struct setting *setting, char *value)
 {
     if (!setting->verbatim)
         cut_comment(value);
-    value = text_trim(value);
-    size_t size = strlen(value);
-
-    if (size >= 2 && (*value == '"' || *value == '\'') && strchr(value + 1, *value) == value + size - 1) {
-        value[size - 1] = '\0';
-        value++;
-    }
-    return value;
+    return unquoted(value);
 }
 
 static bool apply_setting(struct parser *parser, const struct setting *setting, const char *raw)

@@ -275,6 +275,9 @@ bool spool_create(const struct spool_store *store, const char *batch_id, const s
     fresh->sealed_path = spool_path(store, batch_id, header->generation, true, &fresh->arena);
     fresh->chunk_size = FIRST_CHUNK_SIZE;
     unlink(fresh->open_path);
+    if (access(store->directory, F_OK) != 0 && !spool_store_prepare(store, err))
+        return error_set(err, ERROR_SYSTEM, "the spool's folder \"%s\" is gone, and cannot be made again",
+                         store->directory);
     fresh->file = open(fresh->open_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fresh->file < 0)
         return could_not_write(fresh, err);

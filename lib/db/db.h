@@ -145,6 +145,7 @@ struct db {
     bool takes_arrays; /* of parameters, where only some versions can be trusted with them */
     char tag[64];      /* where the dialect may have to set it again */
     char ledger[640];  /* its full name in SQL, once that has been asked for */
+    int64_t ledger_id; /* likewise */
     int64_t timeout_ms;
     /* Behind a pooler each transaction may get another session, so `prelude` sets each one up. */
     bool pooled;

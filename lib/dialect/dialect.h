@@ -53,6 +53,7 @@ enum reference_field {
     REFERENCE_CASCADES,   /* a DELETE changes the rows that refer, rather than failing */
     REFERENCE_DEFERRABLE, /* `defer_references` applies to it; may be left out */
     REFERENCE_INDEX,      /* on the columns referred to, for `lock_referred`; may be left out */
+    REFERENCE_INHERITS,   /* it is no key, but a table whose rows count as this one's too; may be left out */
 };
 
 /* For a hint about a database that is a file. */

@@ -23,10 +23,11 @@ bool words_begin_with(const char *sql, const char *words)
     return strncasecmp(sql + strspn(sql, SPACES), words, strlen(words)) == 0;
 }
 
-/* MariaDB runs what some comments hold, and has # for another kind, which no statement begins with. */
-static size_t gap_size(const char *at, bool at_start)
+/* MariaDB runs what some comments hold. Only there does # begin one, but elsewhere it comes too late to
+ * matter. */
+static size_t gap_size(const char *at)
 {
-    if (text_starts(at, "--") || (*at == '#' && at_start))
+    if (text_starts(at, "--") || *at == '#')
         return strcspn(at, "\n");
     if (text_starts(at, "/*") && !text_starts(at, "/*!") && !text_starts(at, "/*M!"))
         return words_token_size(at);
@@ -39,7 +40,7 @@ char *words_plain(struct arena *arena, const char *sql)
 
     buffer_add_byte(&text, ' ');
     for (const char *at = arena_printf(arena, "%s ", sql); *at;) {
-        size_t gap = gap_size(at, text.size == 1);
+        size_t gap = gap_size(at);
         size_t size = gap ? gap : words_token_size(at);
 
         if (!gap)

@@ -15,6 +15,7 @@ bool job_from_json(const json_t *json, struct job *job)
         .source = member_text(json, "source"),
         .target = member_text(json, "target"),
         .in_doubt = member_flag(json, "in_doubt"),
+        .ledger_id = member_integer(json, "ledger_id"),
         .last_try = member_flag(json, "last_try"),
         .give_up = member_text(json, "give_up"),
         .oldest_generation = member_integer(json, "oldest_generation"),

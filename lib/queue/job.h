@@ -17,7 +17,8 @@ struct job {
     int64_t payload_size;
     const char *source, *target; /* connections; NULL if the payload names none */
 
-    bool in_doubt; /* an earlier attempt may have applied the batch */
+    bool in_doubt;     /* an earlier attempt may have applied the batch */
+    int64_t ledger_id; /* of the ledger that would know; 0 if the queue never heard */
     bool last_try;
     const char
         *give_up; /* if set, this attempt only settles the outcome, and then abandons with this reason */

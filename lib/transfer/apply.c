@@ -111,20 +111,27 @@ static bool delete_all(struct transfer *transfer, bool merged, struct error *err
     return true;
 }
 
+/* A deferred trigger may need rows that come later, so it must not be what sets a row aside. */
+static bool checks_as_it_goes(const struct transfer *transfer)
+{
+    const struct part *only = transfer->part_count == 1 ? transfer->parts : NULL;
+
+    return transfer->checks_each_table ||
+           (only && !(only->plan.target.defers_triggers && only->payload.max_rejects));
+}
+
 bool apply_check_deferred(struct transfer *transfer, struct error *err)
 {
     const char *sql = transfer->part->plan.target.check_now;
 
-    return (transfer->part_count > 1 && !transfer->checks_each_table) || !sql ||
-           db_execute(transfer->target, sql, NO_PARAMS, err);
+    return !checks_as_it_goes(transfer) || !sql || db_execute(transfer->target, sql, NO_PARAMS, err);
 }
 
-/* Several tables may satisfy a deferred constraint only together. */
 static bool check_batch(struct transfer *transfer, struct error *err)
 {
     const char *sql = NULL;
 
-    for (size_t i = 0; !sql && transfer->part_count > 1 && i < transfer->part_count; i++)
+    for (size_t i = 0; !sql && !checks_as_it_goes(transfer) && i < transfer->part_count; i++)
         sql = transfer->parts[i].plan.target.check_now;
     transfer->part = NULL;
     if (!sql || db_execute(transfer->target, sql, NO_PARAMS, err))
@@ -163,7 +170,8 @@ static bool confirm_part(struct transfer *transfer, struct error *err)
     if (part->tally.inserted != part_totals(transfer).rows - rejected && !stage_verify(transfer, err))
         return false;
     part->rejected = rejected;
-    return reject_publish(transfer, true, err);
+    return (!part->tally.deleted || delete_check_not_empty(transfer, err)) &&
+           reject_publish(transfer, true, err);
 }
 
 static bool apply_modes(struct transfer *transfer, struct error *err)

@@ -245,6 +245,7 @@ static bool judge_failure(struct transfer *transfer, const struct error *err, js
     set_text(report, "sqlstate", *err->sqlstate ? err->sqlstate : NULL);
     set_text(report, "down", transfer->down);
     json_object_set_new(report, "halfway", json_boolean(transfer->half_committed));
+    json_object_set_new(report, "lasting", json_boolean(error_reason(err)));
     json_object_set_new(report, "free", json_boolean(free));
     json_object_set_new(report, "at_once", json_boolean(advanced));
     json_object_set_new(report, "mark", json_integer(mark));

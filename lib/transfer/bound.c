@@ -127,6 +127,9 @@ const char *bound_filter(const struct db *db, const struct column *column, const
         return NULL;
 
     const char *filter = arena_printf(arena, "%s >= %s OR %s IS NULL", name, from, name);
+    /* Numbers sort below any text. */
+    if (column->type.traits & TRAIT_LOOSE && *from == '\'')
+        filter = arena_printf(arena, "%s OR %s < ''", filter, name);
     if (!json_is_null(json_object_get(mark, "past")))
         return filter;
 
@@ -168,28 +171,44 @@ static bool read_highest(const struct source *source, const struct column *colum
 
 /*
  * Text sorts above numbers, and most words above dates. So one stray value of such a kind would stay the
- * highest, and hide all later rows. Below it the right kind is followed, and the stray is read each time.
+ * highest, and hide all later rows. This gives the highest of the right kind, or NULL if `high` is no stray.
  */
-static bool pass_over_strays(const struct source *source, const struct column *column, struct arena *arena,
-                             const char **high, struct error *err)
+static bool look_below_stray(const struct source *source, const struct column *column, const char *high,
+                             struct arena *arena, const char **lower, struct error *err)
 {
     const char *name = sql_name(source->db, arena, column->name);
     bool is_loose = column->type.traits & TRAIT_LOOSE;
-    const char *lower = NULL;
     int64_t micros;
+    bool is_date = read_moment(high, &micros);
 
-    if (**high != '\'' || (!is_loose && column->type.kind != TYPE_TEXT))
+    *lower = NULL;
+    if (*high != '\'' || (!is_loose && column->type.kind != TYPE_TEXT))
         return true;
-    if (is_loose && !read_highest(source, column, arena_printf(arena, "%s < ''", name), arena, &lower, err))
+    if (!is_date && !is_numeric(column) &&
+        !read_highest(source, column,
+                      arena_printf(arena, "%s < '9999-' AND %s LIKE '____-__-__%%'", name, name), arena,
+                      lower, err))
         return false;
-    if (lower || read_moment(*high, &micros)) {
-        *high = lower ? lower : *high;
+    if (*lower && read_moment(*lower, &micros))
         return true;
-    }
-    if (!read_highest(source, column, arena_printf(arena, "%s < '9999-'", name), arena, &lower, err))
-        return false;
-    *high = lower && read_moment(lower, &micros) ? lower : *high;
-    return true;
+    *lower = NULL;
+    return !is_loose || (is_date && !is_numeric(column)) ||
+           read_highest(source, column, arena_printf(arena, "%s < ''", name), arena, lower, err);
+}
+
+/* NULL if there is no value from `lowest` up, other than strays. */
+static bool read_high(const struct source *source, const struct column *column, const char *lowest,
+                      struct arena *arena, const char **high, struct error *err)
+{
+    const char *name = sql_name(source->db, arena, column->name);
+    const char *from_lowest = lowest ? arena_printf(arena, "%s >= %s", name, lowest) : NULL;
+    const char *lower = NULL;
+
+    return read_highest(source, column, from_lowest, arena, high, err) &&
+           (!*high || look_below_stray(source, column, *high, arena, &lower, err)) &&
+           (!lower || read_highest(source, column,
+                                   sql_both(arena, from_lowest, arena_printf(arena, "%s <= %s", name, lower)),
+                                   arena, high, err));
 }
 
 bool bound_take_mark(const struct source *source, const struct column *column, const json_t *floor,
@@ -203,13 +222,10 @@ bool bound_take_mark(const struct source *source, const struct column *column, c
     int64_t micros;
 
     *mark = NULL;
-    if (!read_highest(source, column, lowest ? arena_printf(arena, "%s >= %s", name, lowest) : NULL, arena,
-                      &high, err))
+    if (!read_high(source, column, lowest, arena, &high, err))
         return false;
     if (!high)
         return true;
-    if (!pass_over_strays(source, column, arena, &high, err))
-        return false;
     *mark = json_pack("{s:s}", "high", high);
     if (!read_moment(high, &micros) || micros <= now_micros() - MICROS_A_DAY)
         return true;

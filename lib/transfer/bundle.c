@@ -128,8 +128,10 @@ static bool open_bundle(struct bundle *bundle, struct error *err)
     transfer->round_trip_ms = MIN(clock_ms() - started_ms, BUNDLE_MS);
     bundle->bundling = transfer->target->dialect->bundling;
     bundle->holder = random_token(&transfer->arena);
+    /* Asked once for the bundle, as its claims do not check it. */
+    transfer->target->ledger_id = 0;
     /* In this order, the age holds for every job that the server lets start. */
-    return bundle->bundling &&
+    return bundle->bundling && ledger_introduce(transfer, err) &&
            bundle->bundling->open(transfer->target, &transfer->arena, BUNDLE_MS + 2 * transfer->round_trip_ms,
                                   &bundle->enter, err) &&
            ledger_check_age(transfer, err);
@@ -181,6 +183,7 @@ json_t *attempt_bundle(struct host *host, const struct job *job)
                            "commit", "error", error_describe(&err, &transfer->arena));
         session_close(transfer);
     }
+    json_object_set_new(report, "ledger_id", json_integer(host->progress.ledger_id));
     arena_free(&transfer->arena);
     endpoints_rest(&host->endpoints);
     return report;

@@ -268,14 +268,17 @@ static bool unsettle_others(struct transfer *transfer, struct error *err)
     if (!read_cursor(transfer, member_text(part->increment, "id"), &own, err))
         return false;
 
+    const char *table = text_digest(part->plan.target_sql, &transfer->arena);
     json_int_t times = member_integer(own, "unsettled") + 1;
-    json_auto_t *state = json_pack("{s:i, s:I}", "format", CURSOR_FORMAT, "unsettled", times);
+    json_auto_t *state =
+        json_pack("{s:i, s:s, s:I}", "format", CURSOR_FORMAT, "table", table, "unsettled", times);
     return member_text(own, "shape") || times > UNSETTLING_LIMIT ||
            db_execute(
                transfer->target,
-               "UPDATE waybill_cursor SET bound = NULL, state = ? WHERE target_table = ? AND batch_id <> ?",
+               "UPDATE waybill_cursor SET bound = NULL, state = ? WHERE state LIKE ? AND batch_id <> ?",
                PARAMS(value_text(result_text(state, &transfer->arena)),
-                      value_text(part->plan.target.name.table), value_text(transfer->job->batch_id)),
+                      value_text(arena_printf(&transfer->arena, "%%%s%%", table)),
+                      value_text(transfer->job->batch_id)),
                err) ||
            ledger_failed(err);
 }
@@ -299,9 +302,10 @@ bool cursor_store(struct transfer *transfer, json_t *result, struct error *err)
                                   member_text(json_object_get(increment, "pending"), "high")));
 
     json_auto_t *state =
-        json_pack("{s:i, s:s, s:s*, s:O*, s:O*}", "format", CURSOR_FORMAT, "shape",
-                  fingerprint(transfer, &part->plan), "anchor", anchor, "settled",
-                  json_object_get(increment, "settled"), "pending", json_object_get(increment, "pending"));
+        json_pack("{s:i, s:s, s:s, s:s*, s:O*, s:O*}", "format", CURSOR_FORMAT, "table",
+                  text_digest(part->plan.target_sql, arena), "shape", fingerprint(transfer, &part->plan),
+                  "anchor", anchor, "settled", json_object_get(increment, "settled"), "pending",
+                  json_object_get(increment, "pending"));
     return (db_execute(transfer->target, "DELETE FROM waybill_cursor WHERE cursor_id = ?", PARAMS(id), err) &&
             db_execute(
                 transfer->target,

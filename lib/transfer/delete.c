@@ -86,20 +86,28 @@ static bool could_not_delete(const struct transfer *transfer, struct error *err)
     return error_wrap(err, "could not delete from \"%s\"", transfer->part->plan.target.name.table);
 }
 
+/* Under row security, a row that is left was either just added or is barred to us. Another try tells which.
+ */
 static bool delete_where(struct transfer *transfer, const char *condition, struct tally *tally,
                          struct error *err)
 {
     const struct plan *plan = &transfer->part->plan;
-    int64_t deleted;
-    bool any_left = false;
+    const char *sql = arena_printf(&transfer->arena, "DELETE FROM %s WHERE %s", plan->target_rows, condition);
 
-    if (!db_change(transfer->target,
-                   arena_printf(&transfer->arena, "DELETE FROM %s WHERE %s", plan->target_rows, condition),
-                   NO_PARAMS, &deleted, err) ||
-        (plan->target.filters_rows && !has_rows(transfer, plan->target_rows, condition, &any_left, err)))
-        return could_not_delete(transfer, err);
-    tally->deleted += deleted;
-    return !any_left || plan_refuse_filtered(plan, "DELETE", err);
+    for (bool again = false;; again = true) {
+        bool any_left = false;
+        int64_t deleted;
+
+        if (!db_change(transfer->target, sql, NO_PARAMS, &deleted, err))
+            return could_not_delete(transfer, err);
+        tally->deleted += deleted;
+        if (plan->target.filters_rows && !has_rows(transfer, plan->target_rows, condition, &any_left, err))
+            return false;
+        if (!any_left)
+            return true;
+        if (again && !deleted)
+            return plan_refuse_filtered(plan, "DELETE", err);
+    }
 }
 
 static bool delete_leaves(struct transfer *transfer, const char *doomed, struct tally *tally,
@@ -146,9 +154,12 @@ static bool loosen_rest(struct transfer *transfer, const char *doomed, struct er
 static bool delete_checked(struct transfer *transfer, const char *doomed, struct tally *tally,
                            struct error *err)
 {
-    return (!transfer->target->dialect->checks_each_row ||
-            (delete_leaves(transfer, doomed, tally, err) && loosen_rest(transfer, doomed, err))) &&
-           delete_where(transfer, doomed, tally, err);
+    if (!transfer->target->dialect->checks_each_row)
+        return delete_where(transfer, doomed, tally, err);
+    return delete_leaves(transfer, doomed, tally, err) &&
+           (delete_where(transfer, doomed, tally, err) ||
+            (error_reason(err) && loosen_rest(transfer, doomed, err) &&
+             delete_where(transfer, doomed, tally, err)));
 }
 
 /* A key that this login cannot see may cascade. A trial shows that none forbids the delete; the real one sets
@@ -181,6 +192,19 @@ static const char *unreferenced(struct transfer *transfer, const char *doomed)
     return doomed;
 }
 
+bool delete_check_not_empty(const struct transfer *transfer, struct error *err)
+{
+    const struct part *part = transfer->part;
+    int64_t rejected = part->rejected + (int64_t)json_object_size(part->rejects);
+
+    if (part_totals(transfer).rows > rejected || part->payload.allow_empty)
+        return true;
+    error_put(err, ERROR_EMPTY, "%s, and %s would delete the rows of \"%s\"",
+              rejected ? "every row of the source is bad" : "the source is empty",
+              mode_name(part->payload.mode), part->plan.target.name.table);
+    return error_hint(err, "If that is meant, set \"allow_empty\": true.");
+}
+
 bool delete_rows(struct transfer *transfer, bool merged, struct error *err)
 {
     const struct deletion *deletion = &transfer->part->deletion;
@@ -199,13 +223,7 @@ bool delete_rows(struct transfer *transfer, bool merged, struct error *err)
         return false;
     if (!any_doomed)
         return true;
-    if (part_totals(transfer).rows == transfer->part->rejected && !transfer->part->payload.allow_empty) {
-        error_put(err, ERROR_EMPTY, "%s, and %s would delete the rows of \"%s\"",
-                  transfer->part->rejected ? "every row of the source is bad" : "the source is empty",
-                  mode_name(transfer->part->payload.mode), transfer->part->plan.target.name.table);
-        return error_hint(err, "If that is meant, set \"allow_empty\": true.");
-    }
-    if (!check_none_hidden(transfer, err))
+    if (!delete_check_not_empty(transfer, err) || !check_none_hidden(transfer, err))
         return false;
     for (const struct reference *each = deletion->references; each; each = each->next)
         if (each->cascades && !check_cascade(transfer, each, doomed, err))

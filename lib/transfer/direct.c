@@ -100,7 +100,8 @@ bool direct_apply(struct transfer *transfer, struct error *err)
 
     /* No transaction is held open while a slow query has yet to return a row. */
     if (spool_await(transfer->spool, 0, 1, SPOOL_NO_DEADLINE, &first, err) == SPOOL_FAILED ||
-        !transaction_begin(transfer, err) || !ledger_claim_first(transfer, err))
+        !ledger_introduce(transfer, err) || !transaction_begin(transfer, err) ||
+        !ledger_claim_first(transfer, err))
         return false;
     FOR_EACH_PART (transfer)
         if (!apply_open(transfer, err))

@@ -120,6 +120,8 @@ bool execute_script(struct transfer *transfer, struct error *err)
         return false;
     if (transfer->committed)
         return true;
+    if (!ledger_introduce(transfer, err))
+        return false;
     transfer_enter(transfer, "apply");
     int64_t started_ms = clock_ms();
     if (!begin(transfer, counts, err) ||

@@ -15,9 +15,11 @@
 
 #define LEDGER_FORMAT 1
 
-#define INSERT_ROW                                                                                            \
+#define INSERT_ROW_WITH(writes)                                                                               \
     "INSERT INTO waybill_ledger (batch_id, format_version, state, fence, holder, job_id, writes, updated_at)" \
-    " VALUES (?, ?, ?, ?, ?, ?, 1, CURRENT_TIMESTAMP)"
+    " VALUES (?, ?, ?, ?, ?, ?, " writes ", CURRENT_TIMESTAMP)"
+/* Gives NULL, which the column refuses, unless the ledger is still the one that the session knows. */
+#define ONE_IF_SAME_LEDGER "(SELECT writes FROM waybill_turn WHERE table_hash = 'ledger' AND started_us = ?)"
 /* Some drivers count only rows that changed, so every write changes `writes`. */
 #define TOUCH " SET writes = writes + 1, updated_at = CURRENT_TIMESTAMP"
 #define UPDATE_ROW "UPDATE waybill_ledger" TOUCH
@@ -64,28 +66,31 @@ bool ledger_check_age(const struct transfer *transfer, struct error *err)
                      "by this host's clock, the attempt is older than half of prune_after");
 }
 
+/* With a `ledger_id`, it fails in any other ledger. */
 static struct statement new_row(const struct job *job, const char *state, const char *holder,
-                                struct arena *arena)
+                                int64_t ledger_id, struct arena *arena)
 {
-    const struct params row =
-        PARAMS(value_text(job->batch_id), value_integer(LEDGER_FORMAT), value_text(state),
-               value_integer(job->attempt), value_text(holder), value_integer(job->id));
+    const struct params row = PARAMS(value_text(job->batch_id), value_integer(LEDGER_FORMAT),
+                                     value_text(state), value_integer(job->attempt), value_text(holder),
+                                     value_integer(job->id), value_integer(ledger_id));
     struct value *values = ARENA_NEW(arena, struct value, row.count);
 
     memcpy(values, row.values, row.count * sizeof(*values));
-    return (struct statement){.sql = INSERT_ROW, .params = {values, row.count}};
+    return (struct statement){.sql = ledger_id ? INSERT_ROW_WITH(ONE_IF_SAME_LEDGER) : INSERT_ROW_WITH("1"),
+                              .params = {values, row.count - !ledger_id}};
 }
 
-static bool insert_row(struct transfer *transfer, const char *state, const char *holder, struct error *err)
+static bool insert_row(struct transfer *transfer, const char *state, const char *holder, int64_t ledger_id,
+                       struct error *err)
 {
-    struct statement insert = new_row(transfer->job, state, holder, &transfer->arena);
+    struct statement insert = new_row(transfer->job, state, holder, ledger_id, &transfer->arena);
 
     return db_run(transfer->target, &insert, err) && ledger_check_age(transfer, err);
 }
 
 struct statement ledger_claim_and_mark(const struct job *job, const char *holder, struct arena *arena)
 {
-    return new_row(job, "committed", holder, arena);
+    return new_row(job, "committed", holder, 0, arena);
 }
 
 bool ledger_flush(struct transfer *transfer, const char *batch_id, struct error *err)
@@ -118,7 +123,7 @@ static bool write_fence(struct transfer *transfer, bool row_exists, struct error
     struct value last_token = value_text(transfer->holder ? transfer->holder : "");
     const char *token = random_token(&transfer->arena);
 
-    if (row_exists || !insert_row(transfer, "fenced", token, err)) {
+    if (row_exists || !insert_row(transfer, "fenced", token, 0, err)) {
         if (!row_exists && err->code != ERROR_DUPLICATE)
             return ledger_failed(err);
         if (!db_execute(
@@ -167,13 +172,37 @@ static bool write_while_ours(struct transfer *transfer, const char *sql, struct 
     return affected == 1 ? true : superseded(err);
 }
 
+/* That a ledger has no row proves nothing about an attempt that wrote to another. */
+static bool check_same_ledger(struct transfer *transfer, const struct ledger_row *row, struct error *err)
+{
+    const struct job *job = transfer->job;
+    struct progress *progress = &transfer->host->progress;
+    int64_t id;
+
+    if (!ledger_read_id(transfer, &id, err))
+        return false;
+    if (row->state || !job->in_doubt || !job->ledger_id || job->ledger_id == id) {
+        PROGRESS_SET(progress, ledger_id, id);
+        return true;
+    }
+    error_put(err, ERROR_TARGET,
+              "connection \"%s\" now leads to another ledger than the one that may have this batch",
+              job->target);
+    return error_hint(
+        err,
+        "Give it its earlier database and default schema. Or look there, and record the outcome with "
+        "waybill.resolve(%" PRId64 ", 'committed' or 'incomplete', 'note').",
+        job->id);
+}
+
 static bool reconcile(struct transfer *transfer, struct error *err)
 {
     struct ledger_row row = {0};
 
     transfer_enter(transfer, "reconcile");
     /* This read must not wait for an orphan, as it tells which one to end. */
-    if (!read_row(transfer, transfer->target->dialect->peek_option, &row, err))
+    if (!read_row(transfer, transfer->target->dialect->peek_option, &row, err) ||
+        !check_same_ledger(transfer, &row, err))
         return false;
 
     int64_t fence_before = row.fence;
@@ -232,10 +261,11 @@ bool ledger_claim(struct transfer *transfer, struct error *err)
 bool ledger_claim_first(struct transfer *transfer, struct error *err)
 {
     transfer->holder = random_token(&transfer->arena);
-    if (insert_row(transfer, "claimed", transfer->holder, err))
+    if (insert_row(transfer, "claimed", transfer->holder, transfer->target->ledger_id, err))
         return true;
-    return err->code == ERROR_DUPLICATE ? error_set(err, ERROR_DETOUR, "the ledger knows this batch")
-                                        : ledger_failed(err);
+    return is_row_error(err)
+               ? error_set(err, ERROR_DETOUR, "the ledger knows this batch, or has been replaced")
+               : ledger_failed(err);
 }
 
 bool ledger_locate(struct transfer *transfer, struct error *err)

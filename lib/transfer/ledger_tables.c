@@ -1,4 +1,7 @@
 /* The tables that Waybill keeps on a target; docs/formats.md says what they hold. */
+#include <stdlib.h>
+
+#include "base/system.h"
 #include "dialect/sql.h"
 #include "dialect/tables.h"
 #include "transfer/transfer.h"
@@ -11,7 +14,7 @@ bool ledger_failed(struct error *err)
         error_put_hint(
             err,
             "Grant this login SELECT, INSERT, UPDATE and DELETE on waybill_ledger, waybill_chunk, waybill_cursor and "
-            "waybill_turn.");
+            "waybill_turn; or if they are another login's, leave their schema out of its search path.");
     else if (is_row_error(err))
         err->code = ERROR_STAGE;
     return error_wrap(err, "ledger");
@@ -85,7 +88,11 @@ bool ledger_create(struct transfer *transfer, struct error *err)
             return false;
         if (!strstr(each->constraint, "PRIMARY KEY"))
             continue;
+        /* One that is found further along the search path must not be hidden by a new one. */
         bool created =
+            db_execute(db, arena_printf(arena, "SELECT 1 FROM %s WHERE 1 = 0", each->table), NO_PARAMS,
+                       err) ||
+            err->code == ERROR_FORBIDDEN ||
             tables_create(db, "CREATE TABLE", sql_folded(db, arena, each->table), buffer_text(&sql), err);
 
         sql.size = 0;
@@ -96,5 +103,38 @@ bool ledger_create(struct transfer *transfer, struct error *err)
             return error_wrap(err, "could not create Waybill's tables on the target");
         }
     }
+    return true;
+}
+
+/* It is kept where a table's turn would be, under a name that is no hash. */
+bool ledger_read_id(struct transfer *transfer, int64_t *id, struct error *err)
+{
+    struct db *db = transfer->target;
+    struct arena *arena = &transfer->arena;
+    struct rows found = {0};
+
+    for (bool made = false;; made = true) {
+        if (!db_select(db, arena, "SELECT started_us FROM waybill_turn WHERE table_hash = 'ledger'",
+                       NO_PARAMS, &found, err))
+            return ledger_failed(err);
+        *id = db->ledger_id = rows_integer(&found, 0, 0);
+        if (found.count || made)
+            return true;
+        if (!db_execute(
+                db, "INSERT INTO waybill_turn (table_hash, started_us, writes) VALUES ('ledger', ?, 1)",
+                PARAMS(value_integer(strtoll(arena_slice(arena, random_token(arena), 12), NULL, 16) + 1)),
+                err) &&
+            err->code != ERROR_DUPLICATE)
+            return ledger_failed(err);
+    }
+}
+
+bool ledger_introduce(struct transfer *transfer, struct error *err)
+{
+    int64_t id = transfer->target->ledger_id;
+
+    if (!id && !ledger_read_id(transfer, &id, err))
+        return false;
+    PROGRESS_SET(&transfer->host->progress, ledger_id, id);
     return true;
 }

@@ -116,20 +116,24 @@ static bool narrow_to_changes(struct transfer *transfer, int64_t rows, struct up
     return true;
 }
 
-/* Counted beforehand, as a trigger may make rows differ afterwards. */
-static bool count_changes(struct db *db, const struct update *update, int64_t *count, struct error *err)
+/* A trigger too can leave a row different. But only a policy keeps it from being locked for an update. */
+static bool check_none_barred(struct transfer *transfer, const struct update *update, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
-    AUTO(buffer_free) struct buffer sql = {0};
-    struct rows found;
+    AUTO(buffer_free) struct buffer rows = {0};
+    struct db *db = transfer->target;
+    struct rows barred;
 
-    buffer_printf(&sql, "SELECT count(*) FROM %s s JOIN %s t ON %s WHERE %s AND ", update->stage,
-                  update->target, update->match, update->range);
-    db->dialect->add_differs(db, &sql, &update->columns);
-    if (!db_select(db, &arena, buffer_text(&sql), NO_PARAMS, &found, err))
-        return false;
-    *count = rows_integer(&found, 0, 0);
-    return true;
+    buffer_printf(&rows, "FROM %s s JOIN %s t ON %s WHERE %s AND ", update->stage, update->target,
+                  update->match, update->range);
+    db->dialect->add_differs(db, &rows, &update->columns);
+    return db_select(db, &arena,
+                     arena_printf(
+                         &arena,
+                         "SELECT (SELECT count(*) %s) - count(*) FROM (SELECT 1 %s FOR UPDATE OF t) locked",
+                         buffer_text(&rows), buffer_text(&rows)),
+                     NO_PARAMS, &barred, err) &&
+           (!rows_integer(&barred, 0, 0) || plan_refuse_filtered(&transfer->part->plan, "UPDATE", err));
 }
 
 static bool update_rows(struct transfer *transfer, const struct update *update, int64_t *updated,
@@ -137,13 +141,10 @@ static bool update_rows(struct transfer *transfer, const struct update *update, 
 {
     AUTO(buffer_free) struct buffer sql = {0};
     struct db *db = transfer->target;
-    const struct plan *plan = &transfer->part->plan;
-    int64_t expected = 0;
 
     db->dialect->add_update(db, &sql, update);
-    return (!plan->target.filters_rows || count_changes(db, update, &expected, err)) &&
-           db_change(db, buffer_text(&sql), NO_PARAMS, updated, err) &&
-           (*updated >= expected || plan_refuse_filtered(plan, "UPDATE", err));
+    return db_change(db, buffer_text(&sql), NO_PARAMS, updated, err) &&
+           (!transfer->part->plan.target.filters_rows || check_none_barred(transfer, update, err));
 }
 
 bool merge_where(struct transfer *transfer, const char *condition, int64_t count, struct error *err)

@@ -1,4 +1,5 @@
 /* The order in which a batch's tables are written: each after those that it refers to. */
+#include "dialect/sql.h"
 #include "transfer/transfer.h"
 
 struct edge {
@@ -37,6 +38,9 @@ static void collect_edges(struct transfer *transfer, struct buffer *edges)
             if (!child)
                 continue;
             each->in_batch = true;
+            if (each->inherits)
+                parent->plan.target_rows =
+                    sql_rows_of(transfer->target, &transfer->arena, &parent->plan.target, true);
             parent->deletion.after_merge |= payload_matches_rows(&parent->payload);
             buffer_add(edges, &(struct edge){child, parent, each->deferrable, false}, sizeof(struct edge));
         }

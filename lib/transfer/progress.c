@@ -13,7 +13,7 @@ void progress_reset(struct progress *progress)
     progress->connecting = progress->reached = NULL;
     progress->knowledge = KNOWLEDGE_HARMLESS;
     progress->spool = NULL;
-    progress->rows_sent = progress->rows_expected = 0;
+    progress->rows_sent = progress->rows_expected = progress->ledger_id = 0;
     pthread_mutex_unlock(&progress->lock);
 }
 
@@ -31,6 +31,8 @@ json_t *progress_to_json(struct progress *progress)
 
     if (progress->rows_expected)
         json_object_set_new(json, "rows_expected", json_integer(progress->rows_expected));
+    if (progress->ledger_id)
+        json_object_set_new(json, "ledger_id", json_integer(progress->ledger_id));
     progress->reached = NULL;
     pthread_mutex_unlock(&progress->lock);
     return json;

@@ -18,6 +18,7 @@ struct progress {
     pthread_mutex_t lock;
     const char *phase; /* a literal */
     enum knowledge knowledge;
+    int64_t ledger_id; /* where its COMMIT would show */
     const char *connecting;
     const char *reached; /* just logged in to; told only once */
     struct spool *spool;

@@ -16,19 +16,13 @@ static bool is_written(const struct plan *plan, const char *name)
 static void add_own_column(struct transfer *transfer, struct reference *reference, const char *own,
                            const char *referred)
 {
-    struct db *db = transfer->target;
-    struct arena *arena = &transfer->arena;
     const struct plan *plan = &transfer->part->plan;
     const struct column *column = table_find(&plan->target, own);
-    bool staged =
-        (reference->staged || !reference->columns) && is_written(plan, own) && is_written(plan, referred);
 
+    reference->is_staged =
+        (reference->is_staged || !reference->columns) && is_written(plan, own) && is_written(plan, referred);
     if (column && !column->not_null && !column->generated)
-        reference->nullable = sql_name(db, arena, own);
-    reference->staged = !staged ? NULL
-                                : extend(arena, reference->staged, " AND ",
-                                         arena_printf(arena, "c.%s = p.%s", sql_name(db, arena, own),
-                                                      sql_name(db, arena, referred)));
+        reference->nullable = sql_name(transfer->target, &transfer->arena, own);
 }
 
 static void add_column(struct transfer *transfer, struct reference *reference, const char *own,
@@ -70,6 +64,7 @@ bool references_read(struct transfer *transfer, struct error *err)
                 .table = {.schema = rows_text(&rows, i, REFERENCE_SCHEMA),
                           .table = rows_text(&rows, i, REFERENCE_TABLE)},
                 .index = rows_text(&rows, i, REFERENCE_INDEX),
+                .inherits = rows_integer(&rows, i, REFERENCE_INHERITS),
                 .cascades = rows_integer(&rows, i, REFERENCE_CASCADES),
                 .deferrable = rows_integer(&rows, i, REFERENCE_DEFERRABLE),
                 .next = deletion->references,

@@ -12,12 +12,6 @@ bool is_row_error(const struct error *err)
            (err->code == ERROR_VALUE || err->code == ERROR_DUPLICATE || err->code == ERROR_CONSTRAINT);
 }
 
-int row_number_order(const void *left, const void *right)
-{
-    return (*(const int64_t *)left > *(const int64_t *)right) -
-           (*(const int64_t *)left < *(const int64_t *)right);
-}
-
 bool reject_row(struct transfer *transfer, int64_t number, const struct value *row, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};

@@ -78,18 +78,31 @@ static bool suspect_row(void *context, int64_t row, struct error *err)
                : false;
 }
 
-/* Tries each suspect alone, from the last to the first or in order. Those that fail again go to `refused`. */
-static bool retry_suspects(struct search *search, bool backwards,
+static int by_number(const void *left, const void *right)
+{
+    return (*(const int64_t *)left > *(const int64_t *)right) -
+           (*(const int64_t *)left < *(const int64_t *)right);
+}
+
+static int last_first(const void *one, const void *other)
+{
+    return -by_number(one, other);
+}
+
+/* Tries each suspect alone, in that order but after those that it refers to. Those that fail go to `refused`.
+ */
+static bool retry_suspects(struct search *search, int (*order)(const void *, const void *),
                            bool (*refused)(void *, int64_t, struct error *), struct error *err)
 {
     AUTO(buffer_free) struct buffer suspects = search->suspects;
-    int64_t *rows = (int64_t *)buffer_text(&suspects);
-    size_t count = suspects.size / sizeof(*rows);
+    size_t count = suspects.size / sizeof(int64_t);
 
     search->suspects = (struct buffer){0};
-    qsort(rows, count, sizeof(*rows), row_number_order);
+    qsort((char *)buffer_text(&suspects), count, sizeof(int64_t), order);
+    if (!ties_order(search->transfer, &suspects, err))
+        return false;
     for (size_t i = 0; i < count; i++) {
-        int64_t row = rows[backwards ? count - 1 - i : i];
+        int64_t row = ((const int64_t *)suspects.data)[i];
 
         if (!sift(search->transfer->target, &(struct sieve){try_range, refused, search}, row, row, err))
             return false;
@@ -97,15 +110,16 @@ static bool retry_suspects(struct search *search, bool backwards,
     return true;
 }
 
-/* Until no more pass: to and fro, since a chain of references may run either way, and then in circles. */
+/* Until no more pass: to and fro, since a unique value may be handed on either way, and then in circles. */
 static bool acquit(struct search *search, struct error *err)
 {
     size_t before = SIZE_MAX;
 
     for (bool backwards = true; search->suspects.size < before; backwards = !backwards) {
         before = search->suspects.size;
-        if (!retry_suspects(search, backwards, suspect_row, err) ||
-            (search->suspects.size == before && !circles_merge(search->transfer, &search->suspects, err)))
+        if (!retry_suspects(search, backwards ? last_first : by_number, suspect_row, err) ||
+            (search->suspects.size == before &&
+             !ties_merge_circles(search->transfer, &search->suspects, err)))
             return false;
     }
     return true;
@@ -122,7 +136,7 @@ bool suspects_sift(struct transfer *transfer, struct error *err)
 
     bool sifted = sift(transfer->target, &(struct sieve){try_range, suspect_row, &search}, 1,
                        part_totals(transfer).rows, err) &&
-                  acquit(&search, err) && retry_suspects(&search, false, refuse_row, err);
+                  acquit(&search, err) && retry_suspects(&search, by_number, refuse_row, err);
 
     load_free(&search.load);
     buffer_free(&search.suspects);

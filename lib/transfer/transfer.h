@@ -18,13 +18,14 @@ struct reference {
     const char *columns, *referred_columns; /* SQL lists */
     const char *match;                      /* of its table with waybill_doomed */
     const char *referring;                  /* of waybill_child with the target table */
-    const char *staged;   /* of row `c` of the stage with row `p`; NULL unless it has the columns */
-    const char *nullable; /* one of its columns, in a key to itself, that may be NULL */
+    const char *nullable;                   /* one of its columns, in a key to itself, that may be NULL */
     const char *index;
     bool cascades;
     bool deferrable;
+    bool inherits;
     bool to_itself;
-    bool in_batch; /* its table is another of the batch's */
+    bool is_staged; /* it is to itself, and the stage has all its columns */
+    bool in_batch;  /* its table is another of the batch's */
     struct reference *next;
 };
 
@@ -183,8 +184,6 @@ bool reject_row(struct transfer *transfer, int64_t number, const struct value *r
 bool reject_publish(struct transfer *transfer, bool final, struct error *err);
 /* Whether the server refused something about a row, rather than the statement. */
 bool is_row_error(const struct error *err);
-/* For qsort() and bsearch(), of anything that begins with an int64_t. */
-int row_number_order(const void *left, const void *right);
 
 struct sieve {
     bool (*try_rows)(void *context, int64_t first, int64_t last, struct error *err);
@@ -214,7 +213,7 @@ bool stage_drop(struct transfer *transfer, const char *name, struct error *err);
 /* Drops the batch's stages up to that generation. */
 bool stage_drop_all(struct transfer *transfer, int64_t newest_generation, struct error *err);
 
-/* apply.c, order.c, references.c, delete.c, merge.c, suspects.c, circles.c and direct.c: step 3. */
+/* apply.c, order.c, references.c, delete.c, merge.c, suspects.c, ties.c and direct.c: step 3. */
 
 bool apply_staged(struct transfer *transfer, struct error *err);
 /* After the claim: takes the table. */
@@ -245,11 +244,15 @@ bool merge_where(struct transfer *transfer, const char *condition, int64_t count
 bool merge_range(struct transfer *transfer, int64_t first, int64_t last, struct error *err);
 /* Merges all the rows that the server takes in some order, and sets the others aside. */
 bool suspects_sift(struct transfer *transfer, struct error *err);
-/* Merges those of the numbered rows that pass only together, and takes them off the list. */
-bool circles_merge(struct transfer *transfer, struct buffer *suspects, struct error *err);
+/* Puts each of the numbered rows after those that it refers to, and otherwise keeps their order. */
+bool ties_order(struct transfer *transfer, struct buffer *rows, struct error *err);
+/* Merges those of them that pass only together, and takes them off the list. */
+bool ties_merge_circles(struct transfer *transfer, struct buffer *rows, struct error *err);
 
 /* Reads the foreign keys to the part's table, if it will need them. */
 bool references_read(struct transfer *transfer, struct error *err);
+/* Once there are rows to delete: fails unless the batch has a good row, or may be empty. */
+bool delete_check_not_empty(const struct transfer *transfer, struct error *err);
 /* Removes what the mode removes before the merge, or after it, which may be nothing. */
 bool delete_rows(struct transfer *transfer, bool merged, struct error *err);
 
@@ -276,6 +279,10 @@ bool turn_take(struct transfer *transfer, struct error *err);
 
 /* ledger.c and ledger_tables.c: the claim, and step 4. */
 bool ledger_create(struct transfer *transfer, struct error *err);
+/* Gives the random number that tells this ledger from any other. Outside a transaction. */
+bool ledger_read_id(struct transfer *transfer, int64_t *id, struct error *err);
+/* Before a claim with no fence: notes in the progress which ledger it will be in. */
+bool ledger_introduce(struct transfer *transfer, struct error *err);
 /* Writes the fence, then reads the row. On success either `committed` is set or we hold the fence. */
 bool ledger_settle(struct transfer *transfer, struct error *err);
 /* In a transaction that only stages: proves that we still hold the fence. */

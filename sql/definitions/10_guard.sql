@@ -113,6 +113,7 @@ BEGIN
         NEW.try_count := 0;
         NEW.oldest_generation := OLD.attempt + 1;
         NEW.manifest := NULL;
+        NEW.ledger_id := NULL;
         NEW.spool_store := NULL;
         NEW.is_long := false;
         NEW.awaited := false;

@@ -40,7 +40,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF (report -> 'clean')::boolean AND report -> 'job' = '0' THEN
         DELETE FROM waybill.prunable WHERE sweep = (report ->> 'batch_id')::uuid;
-    ELSIF (report -> 'clean')::boolean THEN
+    ELSIF (report -> 'clean')::boolean AND report ->> 'kind' IN ('transfer', 'sweep') THEN
         DELETE FROM waybill.leftover
         WHERE batch_id = (report ->> 'batch_id')::uuid AND connection = report ->> 'target'
           AND attempt <= (report -> 'attempt')::integer;
@@ -93,7 +93,10 @@ BEGIN
         status = j.status, abandon_reason = j.abandon_reason, doubt_from = j.doubt_from, try_count = j.try_count,
         run_at = j.run_at, result = report -> 'result',
         halfway = j.doubt_from IS NOT NULL AND (halfway OR halfway_now), is_long = is_long OR report ? 'too_long',
-        last_error = CASE WHEN j.settling THEN coalesce(last_error, problem) ELSE coalesce(problem, last_error) END,
+        ledger_id = CASE WHEN j.doubt_from IS NOT NULL THEN ledger_id END,
+        -- Why the job is being given up matters most, unless something keeps it in doubt until a person acts.
+        last_error = CASE WHEN j.settling AND NOT (j.doubt_from IS NOT NULL AND report @> '{"lasting": true}')
+                          THEN coalesce(last_error, problem) ELSE coalesce(problem, last_error) END,
         -- A queue that forgot its last commits catches up with the target's fence.
         attempt = greatest(attempt, (report -> 'fence')::integer),
         progress_mark = greatest(progress_mark, (report -> 'mark')::bigint)
@@ -112,6 +115,7 @@ BEGIN
         phase = coalesce(report ->> 'phase', phase),
         -- Its fence has shut out every earlier attempt.
         doubt_from = CASE WHEN report ->> 'knowledge' = 'settled' THEN attempt ELSE doubt_from END,
+        ledger_id = coalesce(nullif((report -> 'ledger_id')::bigint, 0), ledger_id),
         rows_expected = coalesce((report #> '{manifest,rows}')::bigint, (report -> 'rows_expected')::bigint, rows_expected),
         rows_extracted = coalesce((report -> 'rows_extracted')::bigint, rows_extracted),
         rows_sent = coalesce((report -> 'rows_sent')::bigint, rows_sent),

@@ -13,7 +13,7 @@ BEGIN
         'timeout_ms', CASE WHEN NOT j.settling THEN ceil(extract(epoch FROM j.timeout) * 1000)::bigint END,
         'payload', CASE WHEN size <= 1048576 THEN j.payload::text END, 'payload_size', size,
         'source', j.source_connection, 'target', j.target_connection,
-        'in_doubt', j.doubt_from < j.attempt, 'last_try', j.try_count >= j.max_tries,
+        'in_doubt', j.doubt_from < j.attempt, 'ledger_id', j.ledger_id, 'last_try', j.try_count >= j.max_tries,
         'give_up', CASE WHEN j.settling THEN coalesce(j.give_up, 'out of tries') END,
         'undone_through', j.undone_through, 'oldest_generation', j.oldest_generation, 'mark', j.progress_mark,
         'enqueued_by', j.enqueued_by,

@@ -189,8 +189,10 @@ BEGIN
             EXIT WHEN level IS NULL;
             CONTINUE;
         END IF;
-        -- A retry belongs with the daemon that has its rows, as long as that one lives.
-        CONTINUE WHEN j.spool_store = ANY (foreign_stores);
+        -- A retry belongs with the daemon that has its rows, as long as that one lives and serves its queue.
+        IF j.spool_store = ANY (foreign_stores) THEN
+            CONTINUE WHEN EXISTS (SELECT FROM waybill.daemon WHERE spool_store = j.spool_store AND (j.queue = ANY (daemon.queues)) IS NOT FALSE);
+        END IF;
 
         IF j.started_at IS NULL THEN
             IF j.after IS NOT NULL AND NOT waybill.may_follow(j) OR j.serial_key IS NOT NULL AND NOT waybill.is_next(j) THEN

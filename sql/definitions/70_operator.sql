@@ -66,8 +66,7 @@ BEGIN
     IF j.status IN ('working', 'done') THEN
         RAISE 'job % is %', id, j.status USING HINT = 'Only a waiting or abandoned job can be retried.';
     END IF;
-    UPDATE waybill.job o SET run_at = CASE status WHEN 'ready' THEN run_at ELSE now() END,
-        status = CASE status WHEN 'abandoned' THEN 'ready' ELSE status END
+    UPDATE waybill.job o SET run_at = now(), status = CASE status WHEN 'abandoned' THEN 'ready' ELSE status END
     WHERE o.id = j.id RETURNING status INTO j.status;
     INSERT INTO waybill.release (connections) VALUES (ARRAY[j.source_connection, j.target_connection]);
     PERFORM pg_notify('waybill', '');

@@ -27,7 +27,8 @@ def test_it_passes_and_cleans_up(waybill, database, stand_in, tmp_path, engine):
     output, failed = deep(waybill)
 
     assert failed == [] and output.count("\nok ") == 32, output
-    assert dst.tables() == OWN_TABLES and [dst.count(table) for table in OWN_TABLES] == [0, 0, 0, 0]
+    assert dst.tables() == OWN_TABLES and [dst.count(table) for table in OWN_TABLES[:3]] == [0, 0, 0]
+    assert dst.run("SELECT table_hash FROM waybill_turn") == [("ledger",)]
     assert list(scratch.iterdir()) == []
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness.databases import ENGINES, SERVER_ENGINES
 from harness.servers import PASSWORD
-from harness.waybill import payload
+from harness.waybill import mark, payload
 
 
 def test_help_version_and_usage(waybill):
@@ -201,3 +201,22 @@ def test_plan_shows_and_writes_nothing(waybill, pair, tmp_path):
 
     path.write_text('{\n"source": {},\n}')
     assert "line 3" in waybill.command("plan", path).stderr
+
+
+@pytest.mark.parametrize(
+    "setting, value, words",
+    [
+        ("database", "host=/run;user=etl;password=hunter2", "with spaces between"),
+        ("database", "host=/run user=etl,pwd=hunter2", "with spaces between"),
+        ("queues", "all", "leave the setting out"),
+    ],
+)
+def test_a_setting_that_would_be_misread_is_refused(waybill, setting, value, words):
+    result = waybill.command("check", "--offline", config=waybill.write_config(**{setting: value}))
+    assert result.returncode == 78 and words in result.stderr and "hunter2" not in result.stderr
+
+
+def test_names_in_a_list_may_have_quotes(waybill, log):
+    waybill.start(queues="\"reports\", 'default'")
+    waybill.transfer(mark(1))
+    assert log.numbers() == [1]

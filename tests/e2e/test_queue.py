@@ -303,13 +303,6 @@ def test_a_job_that_is_stopped_for_good_does_not_wait_for_its_queue(waybill, log
     assert waybill.job(stopped).status == "abandoned" and log.numbers() == [2]
 
 
-def test_retry_does_not_run_a_job_before_its_time(waybill):
-    waybill.migrate()
-    number = waybill.submit(mark(1), run_at="2099-06-01")
-    waybill.queue.run("SELECT waybill.retry(%s)", [number])
-    assert waybill.job(number).run_at.startswith("2099-")
-
-
 @pytest.mark.parametrize("change", ["after = '{1}'", "serial_key = 'k'"])
 def test_a_job_that_has_been_attempted_cannot_be_made_to_wait(waybill, change):
     waybill.migrate()

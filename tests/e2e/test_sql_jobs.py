@@ -271,17 +271,25 @@ def test_a_write_that_cannot_roll_back_is_never_repeated(waybill, bank, steps):
     assert waybill.await_job(number, lambda job: job.halfway).outcome == "unresolved" and dst.gold() == 101
 
 
-@pytest.mark.parametrize("step", [PAY.replace("account", "outer_view"), "-- note\nINSERT INTO `values` VALUES (8, 1)"])
-def test_nor_is_one_through_a_view(waybill, bank, step):
+@pytest.mark.parametrize(
+    "step, gold",
+    [
+        (PAY.replace("account", "outer_view"), 101),
+        ("-- note\nINSERT INTO `values` VALUES (8, 1)", 101),
+        (PAY.replace("account", "# set the balance\n account"), 101),
+        ("DELETE a FROM (SELECT 7 AS id FROM dual WHERE (1 = 1)) d JOIN account a USING (id)", None),
+    ],
+)
+def test_nor_is_one_that_is_less_plain(waybill, bank, step, gold):
     dst = bank("mariadb")
     dst.run("ALTER TABLE account ENGINE=MyISAM; CREATE VIEW `values` AS SELECT * FROM account WHERE id > 0")
-    dst.run("CREATE VIEW outer_view AS SELECT * FROM `values`")
+    dst.run("CREATE TABLE t (n integer); CREATE VIEW outer_view AS SELECT *, (SELECT n FROM t WHERE n) c FROM `values`")
     waybill.start()
 
     number = waybill.submit(sql(step, "SELECT sleep(600)"), kind="sql", timeout="2 s")
 
     waybill.await_job(number, lambda job: job.halfway)
-    assert dst.value("SELECT sum(gold) FROM account") == 101
+    assert dst.value("SELECT sum(gold) FROM account") == gold
 
 
 def test_only_to_name_a_table_that_cannot_roll_back_commits_nothing(waybill, bank):
@@ -293,9 +301,11 @@ def test_only_to_name_a_table_that_cannot_roll_back_commits_nothing(waybill, ban
         "DELETE FROM t WHERE legacy IN (SELECT id FROM legacy)",
         "CREATE TEMPORARY TABLE copy ENGINE=InnoDB SELECT * FROM legacy",
         "SET @n = (SELECT count(*) FROM legacy)",
+        "WITH c AS (SELECT * FROM legacy) SELECT * FROM c, legacy",
+        "(SELECT id FROM legacy) UNION (SELECT 2)",
     ]
 
-    waybill.refuse(sql(PAY, *steps, {"sql": PAY, "expect_rows": 0}), "unexpected row count", "step 7", kind="sql")
+    waybill.refuse(sql(PAY, *steps, {"sql": PAY, "expect_rows": 0}), "unexpected row count", "step 9", kind="sql")
 
     assert dst.gold() == 100
 

@@ -131,7 +131,8 @@ def test_compare_needs_its_connections(waybill, dst):
 
 def test_a_batch_that_loses_the_race_for_a_tables_first_turn_is_extracted_again(waybill, dst):
     waybill.transfer(mark(2, mode="replace"))
-    (table,), rival = dst.run("DELETE FROM waybill_turn RETURNING table_hash")[0], dst.transaction()
+    (table,) = dst.run("DELETE FROM waybill_turn WHERE table_hash <> 'ledger' RETURNING table_hash")[0]
+    rival = dst.transaction()
     rival.execute("INSERT INTO waybill_turn VALUES (%s, 1, 1)", [table])
 
     number = waybill.submit(mark(3, mode="replace"))
@@ -281,10 +282,13 @@ def test_a_hint_from_the_server_is_kept(waybill, dst):
            IF n > 0 THEN RAISE 'no' USING HINT = 'Ask accounts.'; END IF; RETURN true; END $$;
            CREATE FUNCTION g() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM f(1); END $$;
            CREATE CONSTRAINT TRIGGER "A" AFTER INSERT ON a INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION g();
-           CREATE DOMAIN checked AS integer CHECK (f(VALUE)); CREATE TABLE c (n checked)"""
+           CREATE DOMAIN checked AS integer CHECK (f(VALUE)); CREATE TABLE c (n checked);
+           CREATE TABLE d (n int); CREATE RULE r AS ON INSERT TO d DO ALSO INSERT INTO a VALUES (NEW.n)"""
     )
 
-    waybill.refuse(payload({"tables": ["a", "b"]}), "constraint violated", "COMMIT failed", "Ask accounts.")
+    waybill.refuse(payload({"tables": ["a", "b"]}), "constraint violated", "Ask accounts.")
+    dst.run("ALTER TABLE a DROP CONSTRAINT a_n_fkey")
+    waybill.refuse(payload("SELECT 1 AS n", "d"), "constraint violated", "COMMIT failed", "Ask accounts.")
     waybill.refuse(payload("SELECT 1 AS n", "c"), "constraint violated", "row 1", "Ask accounts.")
 
 

@@ -135,19 +135,23 @@ def test_nor_does_one_that_is_only_ahead_of_the_local_clock(waybill, table, post
         ("sqlite", "integer", "", [100, 200, 300]),
         ("sqlite", "integer", "2020-01-01", [100, 200, 300]),
         ("sqlite", "text", "n/a", ["2020-01-01", "2020-01-02", "2020-01-03"]),
+        ("sqlite", "text", "31/12/2019", ["2020-01-01", "2020-01-02", "2020-01-03"]),
+        ("sqlite", "datetime", 0, ["2020-01-01", "2020-01-02", "2020-01-03"]),
         ("postgresql", "text", "n/a", ["2020-01-01", "2020-01-02", "2020-01-03"]),
     ],
 )
-def test_nor_does_a_stray_text_among_numbers_or_dates(waybill, pair, source, declared, stray, values):
+def test_nor_does_a_stray_among_numbers_or_dates(waybill, pair, source, declared, stray, values):
     src, dst = pair(source, "sqlite")
     src.run(f"CREATE TABLE t (id integer PRIMARY KEY, changed {declared})")
-    for row in enumerate([stray, *values[:2]]):
-        src.run("INSERT INTO t VALUES (%s, %s)", row)
-    waybill.transfer(INCREMENT)
-    src.run("INSERT INTO t VALUES (3, %s)", [values[2]])
+    dst.run("CREATE TABLE t (id integer PRIMARY KEY, changed)")
+    rows = list(enumerate([stray, *values]))
+    read = []
 
-    assert waybill.transfer(INCREMENT).result["rows"] == 3
-    assert dst.count("t") == 4
+    for added in (rows[:1], rows[1:3], rows[3:]):
+        src.insert("t", added)
+        read.append(waybill.transfer(INCREMENT).result["rows"])
+
+    assert read == [1, 3, 3] and dst.count("t") == 4
 
 
 def test_two_increments_of_one_table_keep_their_own_cursors(waybill, table):
@@ -166,6 +170,15 @@ def test_a_query_that_is_edited_and_put_back(waybill, table, target):
         query = f"SELECT id, changed, id * {factor} AS n FROM t"
         waybill.transfer(payload(query, "t", mode="upsert", cursor="changed"))
         assert dst.value("SELECT sum(n) FROM t") == 15 * factor
+
+
+def test_a_table_of_the_same_name_in_another_schema_keeps_its_cursor(waybill, table):
+    src, dst = table("sqlite", "postgresql")
+    fill(waybill, src)
+    dst.run("CREATE SCHEMA b; CREATE TABLE b.t (LIKE t INCLUDING ALL); INSERT INTO b.t (id) VALUES (1)")
+
+    assert waybill.transfer(payload("t", "b.t", mode="upsert", cursor="changed")).result["updated"] == 1
+    assert waybill.transfer(INCREMENT).result["rows"] == 1
 
 
 def test_jobs_that_share_a_table_and_both_have_changes_settle_into_increments(waybill, table):

@@ -220,6 +220,18 @@ def test_the_rows_of_a_table_that_inherits_go_once(waybill, pair, mode):
     assert (result["equal"], result["only_in_source"], result["only_in_target"]) == (3, 0, 0)
 
 
+def test_so_they_do_where_only_the_target_inherits(waybill, pair):
+    src, dst = pair("sqlite", "postgresql")
+    for name, n in (("log", 1), ("old", 2)):
+        src.run(f"CREATE TABLE {name} (id integer PRIMARY KEY, n integer); INSERT INTO {name} VALUES (1, {n})")
+    dst.run("CREATE TABLE log (id integer PRIMARY KEY, n integer); CREATE TABLE old (PRIMARY KEY (id)) INHERITS (log)")
+    dst.run("INSERT INTO old VALUES (1, 2)")
+
+    waybill.transfer(tables(mode="mirror"))
+
+    assert dst.run("SELECT tableoid::regclass::text, n FROM log ORDER BY n") == [("log", 1), ("old", 2)]
+
+
 def test_a_batch_has_all_of_a_tables_heirs_or_none(waybill, pair):
     src, dst = pair("postgresql", "sqlite")
     src.run(

@@ -36,6 +36,26 @@ def test_many_rows_refer_to_the_last(waybill, staff, target):
     assert (job.result["inserted"], job.result["updated"], dst.count("t WHERE boss = 251")) == (1, 250, 250)
 
 
+def test_a_shuffled_chain_is_not_tried_over_and_over(waybill, staff, relay):
+    dst = staff("mariadb")
+    requests = []
+    relay(dst).on_request = lambda link, data: requests.append(len(data))
+
+    waybill.transfer(payload(dst.rows(300, "nullif(n - 1, 0)") + " ORDER BY n * 7919 % 307", "t"))
+
+    assert dst.count("t") == 300 and len(requests) < 300 * 20
+
+
+def test_references_are_not_cleared_where_the_delete_works_without(waybill, pair):
+    _, dst = pair("sqlite", "mariadb")
+    dst.run(
+        "CREATE TABLE t (id integer PRIMARY KEY, boss integer CHECK (boss IS NOT NULL),"
+        " FOREIGN KEY (boss) REFERENCES t (id) ON DELETE CASCADE); INSERT INTO t VALUES (1, 1), (2, 1)"
+    )
+    waybill.transfer(payload("SELECT 5 AS id, 5 AS boss", "t", mode="replace"))
+    assert dst.run("SELECT * FROM t") == [(5, 5)]
+
+
 @pytest.mark.parametrize("target", [engine for engine in ENGINES if engine != "mariadb"])
 def test_rows_that_refer_to_each_other_are_not_set_aside_with_bad_ones(waybill, staff, target):
     dst = staff(target)
@@ -185,10 +205,11 @@ def test_nor_into_a_row_that_is_committed_meanwhile(waybill, pair, target, refer
     assert dst.run("SELECT id, t FROM t, child") == [(1, 1)]
 
 
-def test_nor_into_rows_that_row_security_hides(waybill, pair):
+@pytest.mark.parametrize("child", ["(id integer REFERENCES t ON DELETE CASCADE)", "() INHERITS (t)"])
+def test_nor_into_rows_that_row_security_hides(waybill, pair, child):
     _, dst = pair("sqlite", "postgresql")
     dst.run(
-        "CREATE TABLE t (id integer PRIMARY KEY); CREATE TABLE child (t integer REFERENCES t ON DELETE CASCADE);"
+        f"CREATE TABLE t (id integer PRIMARY KEY); CREATE TABLE child {child};"
         "INSERT INTO t VALUES (1); INSERT INTO child VALUES (1);"
         "ALTER TABLE child ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"
     )

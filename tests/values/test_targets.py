@@ -5,7 +5,7 @@ import pytest
 
 from harness.databases import ENGINES, SERVER_ENGINES
 from harness.injector import FREEZE, KILL
-from harness.util import send_signal
+from harness.util import send_signal, until
 from harness.waybill import payload
 
 every_target = pytest.mark.parametrize("target", ENGINES)
@@ -520,11 +520,49 @@ def test_a_table_may_have_the_name_of_an_alias(waybill, pair, target):
 
 
 @pytest.mark.parametrize("mode", ["replace", "mirror"])
-def test_a_source_of_only_bad_rows_empties_no_table(waybill, pair, mode):
+@pytest.mark.parametrize("bad", ["'C-1'", "-1"])
+def test_a_source_of_only_bad_rows_empties_no_table(waybill, pair, mode, bad):
     _, dst = pair("sqlite", "postgresql")
-    dst.run("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    dst.run("CREATE TABLE t (id integer PRIMARY KEY CHECK (id > 0)); INSERT INTO t VALUES (1), (2)")
 
-    job = payload("SELECT 'C-1' AS id UNION SELECT 'C-2'", "t", mode=mode, max_rejects=9)
+    job = payload(f"SELECT {bad} AS id", "t", mode=mode, max_rejects=9)
     waybill.refuse(job, "empty source", "every row of the source is bad")
 
     assert dst.count("t") == 2
+
+
+@pytest.mark.parametrize("mode", ["upsert", "replace"])
+def test_row_security_is_not_blamed_for_what_a_trigger_or_another_writer_did(waybill, pair, mode):
+    _, dst = pair("sqlite", "postgresql")
+    dst.run(
+        """CREATE TABLE t (id integer PRIMARY KEY, n integer); INSERT INTO t VALUES (1, 5), (2, 5);
+           ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (true);
+           CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+           CREATE TRIGGER f BEFORE UPDATE ON t FOR EACH ROW WHEN (OLD.id = 2) EXECUTE FUNCTION f()"""
+    )
+    waybill.start()
+    other = dst.transaction()
+    other.execute("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (9, 9)")
+    number = waybill.submit(payload("SELECT 1 AS id, 7 AS n UNION SELECT 2, 7", "t", mode=mode))
+    until(lambda: dst.count("pg_stat_activity WHERE wait_event = 'transactionid' AND datname = current_database()"))
+    other.execute("COMMIT")
+
+    waybill.done(number)
+    expected = {"upsert": [(1, 7), (2, 5), (9, 9)], "replace": [(1, 7), (2, 7)]}
+    assert dst.run("SELECT * FROM t ORDER BY id") == expected[mode]
+
+
+def test_a_deferred_trigger_sets_no_good_row_aside(waybill, pair):
+    _, dst = pair("sqlite", "postgresql")
+    dst.run(
+        """CREATE TABLE t (id integer CHECK (id < 9), amount integer);
+           CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+               IF (SELECT sum(amount) FROM t) <> 0 THEN RAISE 'unbalanced'; END IF; RETURN NULL; END $$;
+           CREATE CONSTRAINT TRIGGER f AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION f()"""
+    )
+    rows = "SELECT column1 AS id, column2 AS amount FROM (VALUES (1, 5), (2, 7), (9, 0), (3, -5), (4, {}))".format
+
+    waybill.refuse(payload(rows(0), "t", max_rejects=9), "constraint violated", "unbalanced")
+    assert waybill.transfer(payload(rows(-7), "t", max_rejects=9)).result["rejected"] == 1
+
+    assert dst.count("t") == 4

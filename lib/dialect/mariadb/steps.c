@@ -44,6 +44,23 @@ bool mariadb_rollback_failed(struct db *db)
     return false;
 }
 
+/* Its words, without the subqueries, which only read. */
+static char *outer_words(struct arena *arena, const char *sql)
+{
+    AUTO(buffer_free) struct buffer outer = {0};
+    int depth = 0;
+
+    for (const char *at = words_plain(arena, sql); *at; at += words_token_size(at)) {
+        if (*at == '(' && (depth || words_begin_with(at + 1, "select ") || words_begin_with(at + 1, "with ")))
+            depth++;
+        if (!depth)
+            buffer_add(&outer, at, words_token_size(at));
+        else if (*at == ')' && !--depth)
+            buffer_add_byte(&outer, ' ');
+    }
+    return arena_text(arena, buffer_text(&outer));
+}
+
 /* The part of a statement that can name the tables that it writes to. All of it, unless its kind is known. */
 static char *written_part(struct arena *arena, const char *sql)
 {
@@ -55,6 +72,7 @@ static char *written_part(struct arena *arena, const char *sql)
         {" replace ", {"(", " values ", " value ", " select ", " set "}},
         {" update ", {" set "}},
         {" delete ", {" where "}},
+        {" with ", {" select ", " set ", " where "}},
         {" set statement ", {0}},
         {" set ", {" "}},
         {" select", {" "}},
@@ -64,7 +82,7 @@ static char *written_part(struct arena *arena, const char *sql)
         {" create ", {" "}},
         {" drop ", {" "}},
     };
-    char *text = words_plain(arena, sql);
+    char *text = outer_words(arena, sql);
     size_t kind = 0;
 
     while (kind < COUNT(kinds) && !text_starts(text, kinds[kind].start))
@@ -88,7 +106,8 @@ static bool add_tables_of_view(struct db *db, const char *schema, const char *vi
             PARAMS(value_text(schema), value_text(view)), &found, err))
         return false;
 
-    const char *from = rows_text(&found, 0, 0) ? strstr(rows_text(&found, 0, 0), " from ") : NULL;
+    const char *from =
+        rows_text(&found, 0, 0) ? strstr(outer_words(&arena, rows_text(&found, 0, 0)), " from ") : NULL;
     const char *where = from ? strstr(from, " where ") : NULL;
     if (from)
         buffer_printf(words, "%.*s ", (int)(where ? (size_t)(where - from) : strlen(from)), from);

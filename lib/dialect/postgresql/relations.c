@@ -24,13 +24,14 @@ const char postgresql_list_references[] = WITH_KEYS
     "   AS columns FROM pairs) p, pg_catalog.pg_partition_ancestors(conrelid) whole WHERE whole.relid <> conrelid GROUP BY 1, 2, 3, 4"
     "  UNION ALL SELECT c.oid::text, c.oid, 'tableoid', 'tableoid', true, false FROM below JOIN pg_catalog.pg_class c USING (oid)"
     "  WHERE NOT c.relispartition AND c.oid <> (SELECT oid FROM target))"
-    " SELECT name, n.nspname, c.relname, attname, referred, cascades::int, condeferrable::int FROM refs"
+    " SELECT name, n.nspname, c.relname, attname, referred, cascades::int, condeferrable::int, NULL, (attname = 'tableoid')::int FROM refs"
     " JOIN pg_catalog.pg_class c ON c.oid = conrelid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace ORDER BY 1";
 
 /* A cascade passes over the policies that our search for its rows has to obey. */
 const char postgresql_hides_references[] = WITH_KEYS
     " SELECT format('Row security hides rows of %s. Use \"upsert\", or a login with BYPASSRLS.', conrelid::pg_catalog.regclass)"
-    " FROM keys WHERE cascades AND pg_catalog.row_security_active(conrelid)";
+    " FROM (SELECT conrelid FROM keys WHERE cascades UNION SELECT oid FROM below JOIN pg_catalog.pg_class USING (oid)"
+    "  WHERE NOT relispartition AND oid <> (SELECT oid FROM target)) reached WHERE pg_catalog.row_security_active(conrelid)";
 
 const char postgresql_list_heirs[] =
     "WITH RECURSIVE line AS (SELECT inhparent, inhrelid FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class c"
