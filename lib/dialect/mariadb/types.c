@@ -182,6 +182,10 @@ static struct column read_column(const struct rows *rows, size_t row, struct are
     column.type = type_of(&facts);
     if (charset)
         apply_charset(&column, &facts, charset);
+    /* Such a CHAR is sorted with its padding, but compared without. */
+    if (column.type.traits & TRAIT_TRIMS &&
+        (strstr(column.collation, "nopad") || strstr(column.collation, "_0900_")))
+        column.type.wire = WIRE_UNORDERED;
     if (is_one_of(facts.name, " enum set "))
         column.type.members = parse_members(column.declared, arena);
     /* The catalogue shows "?" for each character of a label that needs four bytes. */
