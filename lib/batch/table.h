@@ -79,6 +79,7 @@ struct column {
     bool server_rounds; /* only the server can tell if going from `staged_as` to `declared` loses anything */
     const char *written_as; /* a type in which a stage can hold its written form, if that can be cast back */
     bool reads_inexactly;   /* has parts that may round or cut a literal */
+    bool user_defined;      /* its type's name may mean something else in another database */
     struct type type;
     int key_position; /* in the primary key, from 1; 0 if not in it */
     bool not_null;

@@ -188,9 +188,10 @@ static bool is_recast(const struct plan *plan, const struct route *route)
 {
     bool same_engine = strcmp(plan->source->engine, plan->target.engine) == 0;
 
-    if (!route->target || !route->target->written_as ||
-        (same_engine && strcmp(route->source->declared, route->target->declared) == 0))
+    if (!route->target || !route->target->written_as)
         return false;
+    if (same_engine && strcmp(route->source->declared, route->target->declared) == 0)
+        return route->target->reads_inexactly && route->target->user_defined;
     return route->target->reads_inexactly || (same_engine && route->source->type.kind == TYPE_OTHER);
 }
 

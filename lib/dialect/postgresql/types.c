@@ -18,7 +18,8 @@
 #define TYPE_FIELDS                                                                                      \
     "pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(b.oid, b.mod),"             \
     " pg_catalog.format_type(b.oid, -1), CASE WHEN b.typtype = 'e' THEN 'enum' WHEN b.typcategory = 'A'" \
-    " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, " MODIFIER_OF_B ", " NESTED
+    " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, " MODIFIER_OF_B ", " NESTED      \
+    ", (a.atttypid >= 10000)::int"
 /* OFFSET keeps the planner from reading all of pg_type for each column. */
 #define TYPE_OF_D "LATERAL (SELECT * FROM pg_catalog.pg_type WHERE oid = d.oid OFFSET 0) t"
 #define BASE_TYPE                                                                                  \
@@ -34,6 +35,7 @@ enum field {
     BASE_NAME,
     MODIFIER,
     READS_INEXACTLY,
+    USER_DEFINED,
     NAME,
     COLLATION,
     NOT_NULL,
@@ -158,6 +160,7 @@ static void read_type(const struct rows *rows, size_t row, struct column *column
         type->max = calendar_days(type->kind == TYPE_DATE ? 5874897 : 294276, 12, 31);
     }
     column->declared = rows_text(rows, row, DECLARED);
+    column->user_defined = rows_integer(rows, row, USER_DEFINED);
     /* A domain's checks wait for the target, as a stage also holds rows that were set aside. */
     column->staged_as = rows_text(rows, row, BASE);
     if (strcmp(name, "money") == 0) {
