@@ -39,6 +39,9 @@ static void add_fetched(struct reader *reader, struct buffer *sql, const struct 
 
     if (kind == TYPE_BITS)
         buffer_printf(sql, "lpad(bin(%s + 0), %" PRId64 ", '0')", name, column->type.size);
+    /* A DOUBLE(M,D) that shows 7.94 stores 7.9399999999999995. */
+    else if (column->type.traits & TRAIT_SCALED && column->type.size == 64)
+        buffer_printf(sql, "CAST(concat(%s) AS DOUBLE)", name);
     else if (kind == TYPE_FLOAT && packed)
         buffer_printf(sql, "CAST(%s AS DOUBLE)", name);
     /* Converting puts "?" for a character that Unicode lacks. */
