@@ -12,3 +12,5 @@ bool sqlite_describe_query(struct db *db, struct arena *arena, const char *query
                            struct table *table, struct error *err);
 bool sqlite_column_type(struct db *db, struct arena *arena, const struct column *source,
                         struct table_budget *budget, const char **type, struct error *err);
+/* Whether a column has no affinity, and so converts no value. */
+bool sqlite_keeps_any(const struct type *type);

@@ -83,6 +83,11 @@ static struct type type_of(const char *declared)
     return type;
 }
 
+bool sqlite_keeps_any(const struct type *type)
+{
+    return type->kind != TYPE_TEXT && !(type->traits & TRAIT_READS_NUMBERS);
+}
+
 /* Any text can be a declared type. One that is not plain words and sizes is quoted wherever it is used. */
 static const char *safe_declaration(const struct db *db, const char *declared, struct arena *arena)
 {
@@ -165,10 +170,32 @@ bool sqlite_describe_table(struct db *db, struct arena *arena, const struct tabl
     return true;
 }
 
+/* A compound query declares the type of one branch, whose affinity may change the values of another. */
+static bool drop_unfit_declaration(struct db *db, struct arena *arena, const char *name,
+                                   const char **declared, struct error *err)
+{
+    const struct type type = type_of(*declared);
+    const char *changed = type.kind == TYPE_TEXT    ? "typeof(v) IN ('integer', 'real')"
+                          : type.kind == TYPE_FLOAT ? "typeof(v) <> 'real' AND v = CAST(v AS NUMERIC)"
+                                                    : "typeof(v) = 'real' AND v = CAST(v AS INTEGER)"
+                                                      " OR typeof(v) = 'text' AND v = CAST(v AS NUMERIC)";
+    bool any = false;
+
+    if (!sqlite_keeps_any(&type) &&
+        !sql_any_joined(db,
+                        arena_printf(arena, "(SELECT %s AS v FROM " QUERY_TABLE ") WHERE %s", name, changed),
+                        &any, err))
+        return false;
+    *declared = any ? "" : *declared;
+    return true;
+}
+
 bool sqlite_describe_query(struct db *db, struct arena *arena, const char *query, struct params params,
                            struct table *table, struct error *err)
 {
     AUTO(buffer_free) struct buffer create = {0};
+    bool compound =
+        strcasestr(query, "UNION") || strcasestr(query, "EXCEPT") || strcasestr(query, "INTERSECT");
     struct description description;
 
     if (!sql_describe(db, arena, query, params, &description, err))
@@ -176,21 +203,24 @@ bool sqlite_describe_query(struct db *db, struct arena *arena, const char *query
     for (size_t i = 0; i < description.width; i++)
         buffer_printf(&create, "%sc%zu", i ? ", " : "CREATE TABLE " QUERY_TABLE " (", i);
     buffer_add_byte(&create, ')');
+    /* As a subquery, a UNION would give all its values the affinity of one branch. */
     if (!db_execute(db, buffer_text(&create), NO_PARAMS, err) ||
-        !db_execute(db, arena_printf(arena, "INSERT INTO " QUERY_TABLE " SELECT * FROM (\n%s\n)", query),
-                    params, err))
+        !db_execute(db, arena_printf(arena, "INSERT INTO " QUERY_TABLE "\n%s", query), params, err))
         return false;
     *table = (struct table){.columns = ARENA_NEW(arena, struct column, description.width),
                             .width = description.width};
     for (size_t i = 0; i < description.width; i++) {
         const char *declared = description.columns[i].type_name;
+        const char *name = arena_printf(arena, "c%zu", i);
         struct column *column = &table->columns[i];
 
+        if (compound && !drop_unfit_declaration(db, arena, name, &declared, err))
+            return false;
         *column = (struct column){.name = description.columns[i].name,
                                   .declared = safe_declaration(db, declared, arena),
                                   .collation = "",
                                   .type = type_of(declared)};
-        if (!*declared && !infer_type(db, arena, QUERY_TABLE, arena_printf(arena, "c%zu", i), column, err))
+        if (!*declared && !infer_type(db, arena, QUERY_TABLE, name, column, err))
             return false;
     }
     return true;
