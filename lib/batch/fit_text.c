@@ -1,5 +1,7 @@
 /* Text, binary, UUIDs and JSON. */
+#include <ctype.h>
 #include <inttypes.h>
+#include <strings.h>
 
 #include "base/text.h"
 #include "batch/charset.h"
@@ -74,6 +76,41 @@ static bool has_finer_than_micros(const struct value *text)
     return false;
 }
 
+/* How many months or microseconds make the unit named here; 0 if its fractions carry into smaller units. */
+static int64_t steps_in_unit(const char *at, const char *end)
+{
+    static const struct {
+        const char *prefix;
+        int64_t steps;
+    } units[] = {{"y", 12},      {"dec", 120}, {"c", 1200}, {"millis", 1000},
+                 {"mil", 12000}, {"ms", 1000}, {"us", 1},   {"mic", 1}};
+
+    while (at < end && isspace((unsigned char)*at))
+        at++;
+    for (size_t i = 0; i < COUNT(units); i++) {
+        size_t size = strlen(units[i].prefix);
+
+        if ((size_t)(end - at) >= size && strncasecmp(at, units[i].prefix, size) == 0)
+            return units[i].steps;
+    }
+    return 0;
+}
+
+static bool has_uneven_fraction(const struct value *text)
+{
+    const char *end = text->bytes + text->size;
+
+    for (const char *at = text->bytes; at < end && (at = memchr(at, '.', (size_t)(end - at)));) {
+        int64_t millionths = 0;
+
+        for (int64_t worth = 100000; ++at < end && isdigit((unsigned char)*at); worth /= 10)
+            millionths += (*at - '0') * worth;
+        if (millionths * steps_in_unit(at, end) % 1000000)
+            return true;
+    }
+    return false;
+}
+
 static bool check_not_empty(const struct fit *fit)
 {
     return fit->value->size || !has(fit->to, TRAIT_NO_EMPTY) ||
@@ -96,6 +133,8 @@ bool fit_text(const struct fit *fit)
         return refuse(fit, CORRECT, "cannot hold the NUL character");
     if (has(to, TRAIT_MICROSECONDS) && has_finer_than_micros(value))
         return refuse(fit, CORRECT, "holds 6 decimal places of a second, and the value has more");
+    if (has(to, TRAIT_INTERVAL) && has_uneven_fraction(value))
+        return refuse(fit, CORRECT, "would round the value to whole months or microseconds");
     if (has(to, TRAIT_LOOSE))
         return true;
     if (!check_not_empty(fit) || !check_trailing_spaces(fit, &measure.characters))

@@ -51,6 +51,7 @@ enum type_trait {
     TRAIT_NORMAL = 1 << 23,       /* a float with no subnormal numbers */
     TRAIT_PAIRS = 1 << 24,        /* `digits` are stored in pairs, counted from the point */
     TRAIT_OPAQUE = 1 << 25,       /* can be neither read nor written exactly */
+    TRAIT_INTERVAL = 1 << 26,     /* a written form whose years are rounded to months */
 };
 
 struct type {

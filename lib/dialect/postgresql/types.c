@@ -5,10 +5,11 @@
 #include "db/copy.h"
 #include "dialect/postgresql/postgresql.h"
 
-/* Composites, and arrays and ranges of anything but types that read a literal exactly or not at all. */
-#define NESTED                                                                                               \
-    "(b.typcategory IN ('A', 'C', 'R') AND b.typname NOT IN ('int4range', 'int8range', 'numrange', '_bool'," \
-    " '_bytea', '_int2', '_int4', '_int8', '_numeric', '_text', '_varchar', '_uuid', '_json', '_inet', '_cidr'))::int"
+/* Of the types that travel in written form, all but those known to read a literal exactly or not at all. */
+#define INEXACT                                                                                              \
+    "(b.typname NOT IN ('int4range', 'int8range', 'numrange', '_bool', '_bytea', '_int2', '_int4', '_int8'," \
+    " '_numeric', '_text', '_varchar', '_uuid', '_json', '_inet', '_cidr', 'inet', 'cidr', 'macaddr',"       \
+    " 'macaddr8', 'pg_lsn', 'xml', 'tsquery', 'jsonpath', 'interval', 'timetz', 'citext', 'ltree'))::int"
 
 /* Money is given that of a decimal of 19 digits, with as many places as the server's locale has. */
 #define MODIFIER_OF_B \
@@ -18,7 +19,7 @@
 #define TYPE_FIELDS                                                                                      \
     "pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(b.oid, b.mod),"             \
     " pg_catalog.format_type(b.oid, -1), CASE WHEN b.typtype = 'e' THEN 'enum' WHEN b.typcategory = 'A'" \
-    " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, " MODIFIER_OF_B ", " NESTED      \
+    " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, " MODIFIER_OF_B ", " INEXACT     \
     ", (a.atttypid >= 10000)::int"
 /* OFFSET keeps the planner from reading all of pg_type for each column. */
 #define TYPE_OF_D "LATERAL (SELECT * FROM pg_catalog.pg_type WHERE oid = d.oid OFFSET 0) t"
@@ -117,7 +118,7 @@ static const struct {
     {"time", {TYPE_TIME, .scale = 6, .max = MICROS_A_DAY, .wire = WIRE_TIME}},
     {"timestamp", {TYPE_TIMESTAMP, TRAIT_INFINITY, .scale = 6, .wire = WIRE_TIMESTAMP}},
     {"timestamptz", {TYPE_INSTANT, TRAIT_INFINITY, .scale = 6, .wire = WIRE_INSTANT}},
-    {"interval", {TYPE_OTHER, .traits = TRAIT_NO_NUL | TRAIT_MICROSECONDS}},
+    {"interval", {TYPE_OTHER, .traits = TRAIT_NO_NUL | TRAIT_MICROSECONDS | TRAIT_INTERVAL}},
     {"timetz", {TYPE_OTHER, .traits = TRAIT_NO_NUL | TRAIT_MICROSECONDS}},
     {"uuid", {TYPE_UUID, .wire = WIRE_UUID}},
     {"json", {TYPE_JSON, TRAIT_NO_NUL, .wire = WIRE_TEXT}},
