@@ -20,7 +20,8 @@
     "pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(b.oid, b.mod),"             \
     " pg_catalog.format_type(b.oid, -1), CASE WHEN b.typtype = 'e' THEN 'enum' WHEN b.typcategory = 'A'" \
     " THEN 'array' WHEN b.oid < 10000 THEN b.typname::text ELSE '' END, " MODIFIER_OF_B ", " INEXACT     \
-    ", (a.atttypid >= 10000)::int"
+    ", (a.atttypid >= 10000)::int,"                                                                      \
+    " (pg_catalog.getdatabaseencoding() = 'SQL_ASCII')::int"
 /* OFFSET keeps the planner from reading all of pg_type for each column. */
 #define TYPE_OF_D "LATERAL (SELECT * FROM pg_catalog.pg_type WHERE oid = d.oid OFFSET 0) t"
 #define BASE_TYPE                                                                                  \
@@ -37,6 +38,7 @@ enum field {
     MODIFIER,
     READS_INEXACTLY,
     USER_DEFINED,
+    COUNTS_BYTES,
     NAME,
     COLLATION,
     NOT_NULL,
@@ -156,6 +158,8 @@ static void read_type(const struct rows *rows, size_t row, struct column *column
             *type = known_types[i].type;
     if (modifier >= 0 && type->kind != TYPE_OTHER)
         apply_modifier(type, modifier);
+    if (type->kind == TYPE_TEXT && type->size && rows_integer(rows, row, COUNTS_BYTES))
+        type->max_bytes = type->size;
     if (type->kind == TYPE_DATE || type->kind == TYPE_TIMESTAMP || type->kind == TYPE_INSTANT) {
         type->min = calendar_days(-4713, 11, 24);
         type->max = calendar_days(type->kind == TYPE_DATE ? 5874897 : 294276, 12, 31);
