@@ -3,9 +3,10 @@
  */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include "batch/table.h"
 
-/* The bytes that UTF-8 text takes in the set that iconv knows by that name, or -1 if it has no exact form
- * there. NULL stands for UTF-8. */
-int64_t charset_size(const char *charset, const char *text, size_t size);
+/* As `extras`, leaves what iconv lacks for the server to refuse. It takes no more bytes than in UTF-8. */
+#define CHARSET_ANY "*"
+
+/* The bytes that UTF-8 text takes in the type's character set, or -1 if it has no exact form there. */
+int64_t charset_size(const struct type *type, const char *text, size_t size);

@@ -38,7 +38,7 @@ static void shorten_text(struct buffer *text, const struct type *to)
         while (to->kind == TYPE_TEXT && next < text->size && (text->data[next] & 0xC0) == 0x80)
             next++;
         characters += 1 + (next - end == 4 && to->traits & TRAIT_UTF16);
-        bytes += charset_size(to->charset, text->data + end, next - end);
+        bytes += charset_size(to, text->data + end, next - end);
         if ((to->size && characters > to->size) || (to->max_bytes && bytes > to->max_bytes))
             break;
         end = next;

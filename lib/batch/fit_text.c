@@ -139,7 +139,8 @@ bool fit_text(const struct fit *fit)
         return true;
     if (!check_not_empty(fit) || !check_trailing_spaces(fit, &measure.characters))
         return false;
-    int64_t bytes = measure.widest > 1 ? charset_size(to->charset, value->bytes, value->size) : value->size;
+    int64_t bytes = measure.widest > 1 || has(to, TRAIT_LEGACY) ? charset_size(to, value->bytes, value->size)
+                                                                : value->size;
 
     if (bytes < 0 || (to->widest_character && measure.widest > to->widest_character))
         return refuse(fit, "Give the target column a character set that covers all of Unicode.",

@@ -65,7 +65,9 @@ struct type {
     /* The rest matter only in a target. */
     int64_t max_bytes;
     const char
-        *charset;   /* iconv's name for what text is stored in, and `max_bytes` counts; NULL for Unicode */
+        *charset; /* iconv's name for what text is stored in, and `max_bytes` counts; NULL for Unicode */
+    const char
+        *extras;    /* characters of one byte that `charset` lacks only in iconv; CHARSET_ANY if unknown */
     int64_t digits; /* significant ones, in a decimal with no `size`; 0 for any number */
     size_t widest_character; /* in bytes of UTF-8; 0 for any */
     struct name_list members;

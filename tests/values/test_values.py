@@ -173,7 +173,7 @@ REFUSED = [
     (PG, "text", ["'a'", "'a '"], MY, "char(3)", "trailing"),
     (PG, "text", ["'a'", "repeat('ñ', 128)"], MY, "tinytext", "255 bytes"),
     (PG, "text", ["'a'", "'🙂'"], MY, "text CHARACTER SET utf8mb3", "character set"),
-    (PG, "text", ["'a'", "'한'"], MY, "text CHARACTER SET latin1", "Incorrect string"),
+    (PG, "text", ["'a'", "'한'"], MY, "text CHARACTER SET latin1", "character set"),
     (LITE, "TEXT", ["'a'", "CAST(x'ff' AS TEXT)"], PG, "text", "UTF-8"),
     (LITE, "TEXT", ["'a'", f"'{'n' * 64}'"], PG, "name", "63"),
     (PG, "text", ["'a'", "'A'"], MY, "enum('a', 'b')", "label"),

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "batch/calendar.h"
+#include "batch/charset.h"
 #include "dialect/mariadb/mariadb.h"
 
 #define TIME_LIMIT ((838 * 3600 + 3599) * MICROS_A_SECOND + 999999)
@@ -143,12 +144,49 @@ static struct name_list parse_members(const char *declared, struct arena *arena)
     return members;
 }
 
+static const struct {
+    const char *name, *in_iconv, *extras;
+} charsets[] = {
+    {"latin1", "CP1252", "\xC2\x81\xC2\x8D\xC2\x8F\xC2\x90\xC2\x9D"},
+    {"latin2", "ISO-8859-2", ""},
+    {"latin5", "ISO-8859-9", ""},
+    {"latin7", "ISO-8859-13", ""},
+    {"greek", "ISO-8859-7", "\u02BC\u02BD"},
+    {"hebrew", "ISO-8859-8", "\u203E"},
+    {"cp1250", "CP1250", ""},
+    {"cp1251", "CP1251", ""},
+    {"cp1256", "CP1256", ""},
+    {"cp1257", "CP1257", ""},
+    {"cp850", "CP850", ""},
+    {"cp852", "CP852", ""},
+    {"cp866", "CP866", "\u00B2\u207F"},
+    {"koi8r", "KOI8-R", ""},
+    {"koi8u", "KOI8-U", "\u2022"},
+    {"sjis", "SJIS", ""},
+    {"cp932", "CP932", ""},
+    {"eucjpms", "EUC-JP-MS", ""},
+    {"euckr", "UHC", ""},
+    {"gbk", "GBK", ""},
+    {"gb2312", "GB2312", ""},
+    {"ujis", "EUC-JP", CHARSET_ANY},
+    {"big5", "BIG5", CHARSET_ANY},
+    {"gb18030", "GB18030", CHARSET_ANY},
+};
+
 static void apply_charset(struct column *column, const struct facts *facts, const char *charset)
 {
     struct type *type = &column->type;
+    bool counts_bytes = strstr(facts->name, "text");
 
-    if (text_starts(charset, "utf8"))
+    for (size_t i = 0; i < COUNT(charsets); i++)
+        if (strcmp(charset, charsets[i].name) == 0) {
+            type->charset = charsets[i].in_iconv;
+            type->extras = charsets[i].extras;
+        }
+    if (text_starts(charset, "utf8") || (type->charset && counts_bytes))
         type->max_bytes = facts->octets;
+    if (text_starts(charset, "utf16") && counts_bytes)
+        type->traits |= TRAIT_UTF16;
     if (is_one_of(charset, " utf8 utf8mb3 ucs2 "))
         type->widest_character = 3;
     if (is_one_of(charset, " ascii "))
