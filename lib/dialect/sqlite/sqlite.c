@@ -137,10 +137,18 @@ static bool open_loader(struct db *db, const char *table, const char *on_conflic
 
 static void add_differs(struct db *db, struct buffer *sql, const struct column_list *columns)
 {
-    buffer_add_byte(sql, '(');
-    sql_add_each(db, sql, columns, "t.@ COLLATE BINARY", ", ");
-    buffer_add_text(sql, ") IS NOT (");
-    sql_add_each(db, sql, columns, "s.@", ", ");
+    AUTO(arena_free) struct arena arena = {0};
+    struct column_list untyped = {ARENA_NEW(&arena, const struct column *, columns->count), 0};
+
+    for (size_t i = 0; i < columns->count; i++)
+        if (sqlite_keeps_any(&columns->items[i]->type))
+            untyped.items[untyped.count++] = columns->items[i];
+    buffer_printf(sql, "((%s) IS NOT (%s)", sql_each(db, &arena, columns, "t.@ COLLATE BINARY", ", "),
+                  sql_each(db, &arena, columns, "s.@", ", "));
+    /* 2 equals 2.0. */
+    if (untyped.count)
+        buffer_printf(sql, " OR (%s) <> (%s)", sql_each(db, &arena, &untyped, "typeof(t.@)", ", "),
+                      sql_each(db, &arena, &untyped, "typeof(s.@)", ", "));
     buffer_add_byte(sql, ')');
 }
 
