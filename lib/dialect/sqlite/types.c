@@ -50,6 +50,8 @@ static const struct {
     {"DATETIME", TYPE_TIMESTAMP},
     {"DATE", TYPE_DATE},
     {"TIME", TYPE_TIME},
+    {"BINARY", TYPE_BINARY},
+    {"ENUM", TYPE_ANY},
     {"DEC", TYPE_DECIMAL},
     {"NUM", TYPE_DECIMAL},
     {"MONEY", TYPE_DECIMAL},
@@ -65,7 +67,7 @@ static struct type type_of(const char *declared)
         if (strcasestr(declared, name_parts[i].part))
             type.kind = name_parts[i].kind;
     type.traits = TRAIT_LOOSE | TRAIT_INFINITY;
-    if (*declared && type.kind != TYPE_TEXT && type.kind != TYPE_BINARY)
+    if (*declared && type.kind != TYPE_TEXT && !(type.kind == TYPE_BINARY && strcasestr(declared, "BLOB")))
         type.traits |= TRAIT_READS_NUMBERS;
     if (type.kind == TYPE_INTEGER || type.kind == TYPE_FLOAT) {
         type.size = 64;
@@ -99,18 +101,21 @@ static const char *safe_declaration(const struct db *db, const char *declared, s
     return strcmp(rest, declared[words] == '(' ? ")" : "") == 0 ? declared : sql_name(db, arena, declared);
 }
 
-/* A source column that declares nothing is described by what it holds, so that a new target gets a fitting
- * type. */
+/*
+ * A source column that declares nothing is described by what it holds, so that a new target gets a fitting
+ * type. One with a name that says nothing here, such as UUID, is binary if its first value is.
+ */
 static bool infer_type(struct db *db, struct arena *arena, const char *table, const char *name,
                        struct column *column, struct error *err)
 {
-    const char *sql = arena_printf(
-        arena, "SELECT DISTINCT typeof(%s) FROM %s WHERE %s IS NOT NULL ORDER BY 1", name, table, name);
+    bool named = *column->declared;
+    const char *sql = arena_printf(arena, "SELECT DISTINCT typeof(%s) FROM %s WHERE %s IS NOT NULL %s", name,
+                                   table, name, named ? "LIMIT 1" : "ORDER BY 1");
     struct rows held;
 
     if (!db_select(db, arena, sql, NO_PARAMS, &held, err))
         return false;
-    if (held.count == 1)
+    if (held.count == 1 && (!named || *rows_text(&held, 0, 0) == 'b'))
         column->type = type_of(rows_text(&held, 0, 0));
     else if (held.count == 2 && *rows_text(&held, 0, 0) == 'i' && *rows_text(&held, 1, 0) == 'r')
         column->type = type_of("numeric");
@@ -157,7 +162,7 @@ bool sqlite_describe_table(struct db *db, struct arena *arena, const struct tabl
             .not_null = rows_integer(&rows, i, NOT_NULL) || key_position,
             .generated = rows_integer(&rows, i, GENERATED),
         };
-        if (!*declared && db->access == ACCESS_READ &&
+        if (column->type.kind == TYPE_ANY && db->access == ACCESS_READ &&
             !infer_type(db, arena, sql_table(db, arena, &table->name), sql_name(db, arena, column->name),
                         column, err))
             return false;
@@ -220,7 +225,7 @@ bool sqlite_describe_query(struct db *db, struct arena *arena, const char *query
                                   .declared = safe_declaration(db, declared, arena),
                                   .collation = "",
                                   .type = type_of(declared)};
-        if (!*declared && !infer_type(db, arena, QUERY_TABLE, name, column, err))
+        if (column->type.kind == TYPE_ANY && !infer_type(db, arena, QUERY_TABLE, name, column, err))
             return false;
     }
     return true;
