@@ -91,6 +91,23 @@ static bool check_row(void *context, const struct value *row, size_t width, stru
     return true;
 }
 
+static bool check_not_emptied(struct dry_run *run, struct error *err)
+{
+    const struct plan *plan = &run->plan;
+    bool any = false;
+
+    if (run->rows || !plan->target.width || !payload_deletes(&run->payload) || run->payload.allow_empty)
+        return true;
+    if (!sql_any_joined(run->target_db, plan->target_rows, &any, err))
+        return false;
+    if (!any)
+        return true;
+    error_put(err, ERROR_EMPTY,
+              "the job would be abandoned: the source is empty, and %s would delete the rows of \"%s\"",
+              mode_name(run->payload.mode), plan->target.name.table);
+    return error_hint(err, "If that is meant, set \"allow_empty\": true.");
+}
+
 static bool try_table(struct dry_run *run, struct error *err)
 {
     struct payload *table = &run->payload;
@@ -113,9 +130,10 @@ static bool try_table(struct dry_run *run, struct error *err)
         return false;
     say("%" PRId64 " rows, of which %" PRId64 " would be refused%s", run->rows, run->refused,
         run->plan.ddl.count ? "; columns that do not exist yet are not checked" : "");
-    return run->refused <= run->payload.max_rejects ||
-           error_set(err, ERROR_VALUE, "the job would be abandoned: \"max_rejects\" is %" PRId64,
-                     run->payload.max_rejects);
+    if (run->refused > run->payload.max_rejects)
+        return error_set(err, ERROR_VALUE, "the job would be abandoned: \"max_rejects\" is %" PRId64,
+                         run->payload.max_rejects);
+    return check_not_emptied(run, err);
 }
 
 static bool dry_run(struct dry_run *run, const struct invocation *invocation, struct error *err)
@@ -133,6 +151,7 @@ static bool dry_run(struct dry_run *run, const struct invocation *invocation, st
         if (!try_table(run, err))
             return members_blame(&run->payload, err);
     }
+    say("not checked: duplicate keys, constraints, required columns that the source lacks, and values that only the target's server can judge");
     return true;
 }
 
