@@ -28,6 +28,7 @@ enum field {
     COLLATION,
     NOT_NULL,
     GENERATED,
+    ROW_END,
 
     /* The first two kinds of row put some of those to other use. */
     SCHEMA = DATA_TYPE,
@@ -39,7 +40,7 @@ enum field {
 
 /* Constants for schema and name let the server open just that table. */
 #define OF_TABLE " WHERE table_schema = coalesce(?, DATABASE()) AND table_name = ?"
-#define UNUSED_FIELDS "NULL, NULL, NULL, NULL, NULL, NULL"
+#define UNUSED_FIELDS "NULL, NULL, NULL, NULL, NULL, NULL, NULL"
 
 static const char table_sql[] =
     "SELECT 0, 0, table_name, table_schema, coalesce(engine, 'a view'), table_rows,"
@@ -49,8 +50,8 @@ static const char table_sql[] =
     " FROM information_schema.statistics" OF_TABLE " AND index_name = 'PRIMARY'"
     " UNION ALL SELECT 2, ordinal_position, column_name, data_type, column_type, character_maximum_length,"
     " character_octet_length, numeric_precision, coalesce(numeric_scale, datetime_precision), character_set_name,"
-    " collation_name, is_nullable = 'NO', extra LIKE '%VIRTUAL GENERATED%' OR extra LIKE '%STORED GENERATED%'"
-    " FROM information_schema.columns" OF_TABLE " ORDER BY 1, 2";
+    " collation_name, is_nullable = 'NO', extra LIKE '%VIRTUAL GENERATED%' OR extra LIKE '%STORED GENERATED%',"
+    " generation_expression = 'ROW END' FROM information_schema.columns" OF_TABLE " ORDER BY 1, 2";
 
 struct facts {
     const char *name;
@@ -285,6 +286,16 @@ static bool find_table(struct db *db, struct arena *arena, const struct table_na
            (similar.count != 1 || ask_about(db, arena, schema, rows_text(&similar, 0, 0), found, err));
 }
 
+/* The server adds ROW END to the key of a versioned table, but it is the same in every current row. */
+static void drop_from_key(struct table *table, struct column *dropped)
+{
+    int position = dropped->key_position;
+
+    dropped->key_position = 0;
+    for (size_t i = 0; position && i < table->width; i++)
+        table->columns[i].key_position -= table->columns[i].key_position > position;
+}
+
 bool mariadb_describe_table(struct db *db, struct arena *arena, const struct table_name *name,
                             struct table *table, struct error *err)
 {
@@ -316,6 +327,9 @@ bool mariadb_describe_table(struct db *db, struct arena *arena, const struct tab
                 column->type.wire = rows_integer(&found, k, UNORDERED) ? WIRE_UNORDERED : column->type.wire;
             }
     }
+    for (size_t i = 0; i < table->width; i++)
+        if (rows_integer(&found, first_column + i, ROW_END))
+            drop_from_key(table, &table->columns[i]);
     if (!rows_integer(&found, 0, TRANSACTIONAL))
         table->unfit = arena_printf(arena, "is %s, which cannot be relied on to roll back as InnoDB does",
                                     rows_text(&found, 0, ENGINE));
