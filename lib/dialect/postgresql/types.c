@@ -95,6 +95,13 @@ static const char query_types_sql[] =
     "SELECT " TYPE_FIELDS " FROM unnest(CAST(? AS oid[]), CAST(? AS int[]))"
     " WITH ORDINALITY a(atttypid, atttypmod, position)" BASE_TYPE " ORDER BY a.position";
 
+/* Each table has a row type of its name, which is passed over. */
+static const char named_type_sql[] =
+    "SELECT " TYPE_FIELDS
+    " FROM (SELECT pg_catalog.to_regtype(CAST(? AS text))::oid, -1) a(atttypid, atttypmod)" BASE_TYPE
+    " WHERE NOT EXISTS (SELECT 1 FROM pg_catalog.pg_type y JOIN pg_catalog.pg_type e ON e.oid IN (y.oid, y.typelem)"
+    " JOIN pg_catalog.pg_class c ON c.oid = e.typrelid WHERE y.oid = a.atttypid AND c.relkind <> 'c')";
+
 #define FLOAT_TRAITS (TRAIT_NAN | TRAIT_INFINITY | TRAIT_SIGNED_ZERO)
 
 static const struct {
@@ -305,11 +312,18 @@ bool postgresql_column_type(struct db *db, struct arena *arena, const struct col
                             struct table_budget *budget, const char **type, struct error *err)
 {
     struct rows known = {0};
+    struct column namesake = {0};
 
     /* An enum, a domain or an extension's type may exist only in the source's database. */
-    if (budget->same_engine && !db_select(db, arena, "SELECT pg_catalog.to_regtype(CAST(? AS text))::oid",
-                                          PARAMS(value_text(source->declared)), &known, err))
+    if (budget->same_engine &&
+        !db_select(db, arena, named_type_sql, PARAMS(value_text(source->declared)), &known, err))
         return false;
-    *type = rows_integer(&known, 0, 0) ? source->declared : nearest_type(&source->type, arena);
+    if (known.count)
+        read_type(&known, 0, &namesake);
+    bool alike = namesake.type.kind == source->type.kind && namesake.type.size == source->type.size &&
+                 namesake.type.scale == source->type.scale;
+
+    *type = known.count && (alike || !namesake.user_defined) ? source->declared
+                                                             : nearest_type(&source->type, arena);
     return true;
 }
