@@ -374,12 +374,12 @@ static const char *integer_type(const struct type *type, struct arena *arena)
                         type->traits & TRAIT_UNSIGNED ? " unsigned" : "");
 }
 
-static const char *decimal_type(const struct type *type, struct arena *arena)
+static const char *decimal_type(const struct db *db, const struct type *type, struct arena *arena)
 {
     int64_t scale = MAX(type->scale, 0);
     int64_t whole = MAX(type->size - type->scale, 0);
 
-    if (!type->size || scale > 30 || whole + scale > 65)
+    if (!type->size || scale > (db->flavour == FLAVOUR_MARIADB ? 38 : 30) || whole + scale > 65)
         return "decimal(65,30)";
     return arena_printf(arena, "decimal(%" PRId64 ",%" PRId64 ")", whole + scale, scale);
 }
@@ -419,7 +419,7 @@ static const char *nearest_type(const struct db *db, const struct column *source
     case TYPE_INTEGER:
         return integer_type(type, arena);
     case TYPE_DECIMAL:
-        return decimal_type(type, arena);
+        return decimal_type(db, type, arena);
     case TYPE_FLOAT:
         return type->size == 32 ? "float" : "double";
     case TYPE_DATE:
