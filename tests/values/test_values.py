@@ -164,7 +164,7 @@ REFUSED = [
     (PG, "timestamptz", ["'2031-12-31'", "'2200-01-01'"], MY, "timestamp NULL", "no room"),
     (PG, "numeric", ["1.5", "1.005"], MY, "decimal(8,2)", "2 decimal places"),
     (MY, "decimal(9,3)", ["1.5", "1.005"], PG, "numeric(8,2)", "2 decimal places"),
-    (MY, "decimal(9,3)", ["1.5", "1.005"], PG, "money", "round"),
+    (MY, "decimal(9,3)", ["1.5", "1.005"], PG, "money", "holds 2 decimal places, and the value has 3"),
     (MY, "integer", ["1", "100"], PG, "numeric(4,2)", "3 digits"),
     (PG, "numeric", ["1.5", "1.00000000000000000001"], LITE, "NUMERIC", "round"),
     (PG, "text", ["'x'", "'007'"], LITE, "STRING", "number"),
