@@ -94,13 +94,14 @@ static bool check_row(void *context, const struct value *row, size_t width, stru
 static bool check_not_emptied(struct dry_run *run, struct error *err)
 {
     const struct plan *plan = &run->plan;
-    bool any = false;
+    struct rows found;
 
     if (run->rows || !plan->target.width || !payload_deletes(&run->payload) || run->payload.allow_empty)
         return true;
-    if (!sql_any_joined(run->target_db, plan->target_rows, &any, err))
+    if (!sql_select_first(run->target_db, &run->arena, 1,
+                          arena_printf(&run->arena, "1 FROM %s", plan->target_rows), &found, err))
         return false;
-    if (!any)
+    if (!found.count)
         return true;
     error_put(err, ERROR_EMPTY,
               "the job would be abandoned: the source is empty, and %s would delete the rows of \"%s\"",
