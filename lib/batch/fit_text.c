@@ -99,13 +99,20 @@ static int64_t steps_in_unit(const char *at, const char *end)
 static bool has_uneven_fraction(const struct value *text)
 {
     const char *end = text->bytes + text->size;
+    bool iso = text->size && *text->bytes == 'P';
 
+    /* In ISO 8601 form the server takes exponents, and a number with no unit may be years. */
+    if (iso && (memchr(text->bytes, 'e', text->size) || memchr(text->bytes, 'E', text->size)))
+        return true;
     for (const char *at = text->bytes; at < end && (at = memchr(at, '.', (size_t)(end - at)));) {
         int64_t millionths = 0;
 
         for (int64_t worth = 100000; ++at < end && isdigit((unsigned char)*at); worth /= 10)
             millionths += (*at - '0') * worth;
-        if (millionths * steps_in_unit(at, end) % 1000000)
+        bool years = iso && (at == end || *at == '-' || *at == 'T') &&
+                     !memchr(text->bytes, 'T', (size_t)(at - text->bytes));
+
+        if (millionths * (years ? 12 : steps_in_unit(at, end)) % 1000000)
             return true;
     }
     return false;
@@ -134,7 +141,7 @@ bool fit_text(const struct fit *fit)
     if (has(to, TRAIT_MICROSECONDS) && has_finer_than_micros(value))
         return refuse(fit, CORRECT, "holds 6 decimal places of a second, and the value has more");
     if (has(to, TRAIT_INTERVAL) && has_uneven_fraction(value))
-        return refuse(fit, CORRECT, "would round the value to whole months or microseconds");
+        return refuse(fit, CORRECT, "could round the value to whole months or microseconds");
     if (has(to, TRAIT_LOOSE))
         return true;
     if (!check_not_empty(fit) || !check_trailing_spaces(fit, &measure.characters))
