@@ -111,13 +111,11 @@ static bool delete_all(struct transfer *transfer, bool merged, struct error *err
     return true;
 }
 
-/* A deferred trigger may need rows that come later, so it must not be what sets a row aside. */
+/* A deferred trigger may need rows that come later, so it must not be what a row is blamed for. */
 static bool checks_as_it_goes(const struct transfer *transfer)
 {
-    const struct part *only = transfer->part_count == 1 ? transfer->parts : NULL;
-
     return transfer->checks_each_table ||
-           (only && !(only->plan.target.defers_triggers && only->payload.max_rejects));
+           (transfer->part_count == 1 && !transfer->parts->plan.target.defers_triggers);
 }
 
 bool apply_check_deferred(struct transfer *transfer, struct error *err)

@@ -43,6 +43,20 @@ def test_a_fault_at_each_exchange_of_a_bundle(waybill, database, relay, fate):
     assert place > 3 and waybill.queue.count("waybill.failure") > 16
 
 
+def test_a_cut_while_a_bundle_asks_which_ledger_it_has(waybill, database, relay):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    link = relay(dst)
+    waybill.start(workers=1)
+    enqueue(waybill, notes(1, 1))
+    waybill.drain()
+    trap = link.when(b"SELECT started_us", CUT)
+
+    enqueue(waybill, notes(2, JOBS))
+
+    all_done(waybill, dst, JOBS)
+    assert trap.link
+
+
 def test_a_bundle_that_arrives_late_applies_nothing_abandoned(waybill, database, relay):
     dst = create_notes(waybill.connect("dst", database("postgresql")))
     link = relay(dst)

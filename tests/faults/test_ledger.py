@@ -290,6 +290,29 @@ def test_a_hint_from_the_server_is_kept(waybill, dst):
     dst.run("ALTER TABLE a DROP CONSTRAINT a_n_fkey")
     waybill.refuse(payload("SELECT 1 AS n", "d"), "constraint violated", "COMMIT failed", "Ask accounts.")
     waybill.refuse(payload("SELECT 1 AS n", "c"), "constraint violated", "row 1", "Ask accounts.")
+    dst.run("CREATE TABLE e (n timetz)")
+    waybill.refuse(payload("SELECT '2020-13-45 10:00+01' AS n", "e"), "value refused", "row 1", "datestyle")
+
+
+def test_a_deferred_check_that_may_pass_is_tried_again(waybill, dst):
+    dst.run(
+        """CREATE SEQUENCE s; CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+           IF nextval('s') = 1 THEN RAISE 'busy' USING ERRCODE = '40001'; END IF; RETURN NULL; END $$;
+           CREATE CONSTRAINT TRIGGER f AFTER INSERT ON log INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION f()"""
+    )
+    assert waybill.done(waybill.submit(mark(2, max_rejects=1))).attempt == 2 and dst.count("log") == 2
+
+
+def test_a_table_of_ours_that_is_out_of_reach_is_not_hidden_by_a_new_one(waybill, dst):
+    dst.run(f"DROP TABLE waybill_ledger; REVOKE ALL ON waybill_chunk FROM {dst.user}; CREATE SCHEMA {dst.user}")
+    waybill.transfer(mark(2))
+    assert dst.run("SELECT tablename FROM pg_tables WHERE schemaname = current_user") == [("waybill_ledger",)]
+
+
+def test_a_ledger_that_keeps_no_id_still_works(waybill, dst):
+    dst.run("DELETE FROM waybill_turn; CREATE RULE r AS ON INSERT TO waybill_turn DO INSTEAD NOTHING")
+    waybill.transfer(mark(2))
+    assert dst.count("log") == 2
 
 
 def test_sql_that_commits_under_a_role_that_cannot_see_the_ledger(waybill, dst):

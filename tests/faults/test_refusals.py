@@ -9,12 +9,12 @@ from harness.relay import CUT
 from harness.waybill import payload, script
 
 ADD = "UPDATE total SET n = n + 1"
-HOSTS = "SELECT {} AS id, '10.0.0.1' AS host, '1 s' AS span UNION ALL SELECT 0, {}"
+HOSTS = "SELECT {} AS id, '10.0.0.1' AS host, '{{1}}' AS sizes UNION ALL SELECT 0, {}"
 # Each loads its run's number as a good row, and has a second row that only the server can judge.
 BAD_ROWS = {
-    "unreadable": "'bad', '1 s'",
-    "uncastable": "'10.0.0.1', 'bad'",
-    "rounded": "'10.0.0.1', '1.5 s'",
+    "unreadable": "'bad', '{1}'",
+    "uncastable": "'10.0.0.1', '{1000}'",
+    "rounded": "'10.0.0.1', '{1.5}'",
 }
 
 
@@ -47,7 +47,7 @@ def test_each_statement_of_a_staged_batch(waybill, books, injector, engine, time
 @pytest.mark.parametrize("kind", BAD_ROWS)
 def test_each_step_of_finding_a_bad_row(waybill, pair, injector, kind, subject):
     _, dst = pair("postgresql", "postgresql")
-    dst.run("CREATE TABLE t (id integer PRIMARY KEY, host inet, span interval(0))")
+    dst.run("CREATE TABLE t (id integer PRIMARY KEY, host inet, sizes numeric(2)[])")
 
     def run(number):
         job = waybill.finish(waybill.submit(payload(HOSTS.format(number, BAD_ROWS[kind]), "t", max_rejects=1)))
@@ -59,6 +59,15 @@ def test_each_step_of_finding_a_bad_row(waybill, pair, injector, kind, subject):
             assert (job.abandon_reason, rows, subject) == ("value refused", [], "")
 
     assert sweep(waybill, injector, run, subject) > 1
+
+
+def test_a_bad_value_that_is_large_enough_to_be_sent_alone(waybill, pair):
+    _, dst = pair("postgresql", "psqlodbc")
+    dst.run("CREATE TABLE t (id integer, host inet)")
+
+    waybill.transfer(payload("SELECT 1 AS id, repeat('x', 600000) AS host UNION SELECT 2, '::1'", "t", max_rejects=1))
+
+    assert dst.run("SELECT id FROM t") == [(2,)]
 
 
 def test_each_read_in_naming_a_repeated_key(waybill, pair, injector):

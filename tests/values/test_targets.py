@@ -563,6 +563,7 @@ def test_a_deferred_trigger_sets_no_good_row_aside(waybill, pair):
     rows = "SELECT column1 AS id, column2 AS amount FROM (VALUES (1, 5), (2, 7), (9, 0), (3, -5), (4, {}))".format
 
     waybill.refuse(payload(rows(0), "t", max_rejects=9), "constraint violated", "unbalanced")
+    waybill.refuse(payload(rows(-7), "t"), "constraint violated", "row 3", "t_id_check")
     assert waybill.transfer(payload(rows(-7), "t", max_rejects=9)).result["rejected"] == 1
 
     assert dst.count("t") == 4
