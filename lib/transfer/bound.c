@@ -184,13 +184,15 @@ static bool look_below_stray(const struct source *source, const struct column *c
     *lower = NULL;
     if (*high != '\'' || (!is_loose && column->type.kind != TYPE_TEXT))
         return true;
-    if (!is_date && !is_numeric(column) &&
-        !read_highest(source, column,
-                      arena_printf(arena, "%s < '9999-' AND %s LIKE '____-__-__%%'", name, name), arena,
-                      lower, err))
-        return false;
-    if (*lower && read_moment(*lower, &micros))
-        return true;
+    /* First below the present, as 31/12/2019 sorts between that and the last year. */
+    const char *limits[] = {moment_literal(column, now_micros() + 2 * MICROS_A_DAY, arena), "'9999-'"};
+
+    for (size_t i = 0; !is_date && !is_numeric(column) && i < COUNT(limits); i++) {
+        if (!read_highest(source, column, arena_printf(arena, "%s < %s", name, limits[i]), arena, lower, err))
+            return false;
+        if (*lower && read_moment(*lower, &micros))
+            return true;
+    }
     *lower = NULL;
     return !is_loose || (is_date && !is_numeric(column)) ||
            read_highest(source, column, arena_printf(arena, "%s < ''", name), arena, lower, err);

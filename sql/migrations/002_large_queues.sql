@@ -3,6 +3,3 @@ CREATE INDEX job_parked ON waybill.job (queue) WHERE parked;
 CREATE INDEX job_abandoned ON waybill.job (finished_at) WHERE status = 'abandoned';
 
 DROP FUNCTION IF EXISTS waybill.new_bookmark();
-
--- Which ledger knows the outcome of a batch that is in doubt.
-ALTER TABLE waybill.job ADD ledger_id bigint;

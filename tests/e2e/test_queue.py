@@ -352,15 +352,17 @@ def test_many_migrations_at_once_and_the_printed_script(waybill, database):
         " UNION ALL SELECT relname, '' FROM pg_class WHERE relnamespace = 'waybill'::regnamespace ORDER BY 1"
     )
     assert by_hand.run(listing) == waybill.queue.run(listing)
-    assert waybill.queue.run("SELECT version FROM waybill.migration ORDER BY 1") == [(1,), (2,)]
+    assert waybill.queue.run("SELECT version FROM waybill.migration ORDER BY 1") == [(1,), (2,), (3,)]
 
 
-def test_a_queue_of_version_1_is_upgraded_with_its_jobs(waybill, database):
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_queue_is_upgraded_with_its_jobs(waybill, database, version):
     dst = waybill.connect("dst", database("postgresql"))
     dst.run("CREATE TABLE t (n integer)")
     printed = waybill.command("migrate", "--print").stdout
-    waybill.queue.client(re.sub(r"(?s)IF installed < [2-9] THEN\nINSERT INTO waybill.migration.*?END IF;", "", printed))
-    assert waybill.queue.run("SELECT version FROM waybill.migration") == [(1,)]
+    later = rf"(?s)IF installed < [{version + 1}-9] THEN\nINSERT INTO waybill.migration.*?END IF;"
+    waybill.queue.client(re.sub(later, "", printed))
+    assert waybill.queue.value("SELECT max(version) FROM waybill.migration") == version
     number = waybill.submit(script("INSERT INTO t VALUES (1)"), kind="sql")
 
     waybill.start()

@@ -154,6 +154,16 @@ def test_nor_does_a_stray_among_numbers_or_dates(waybill, pair, source, declared
     assert read == [1, 3, 3] and dst.count("t") == 4
 
 
+def test_a_cursor_of_other_text_in_any_collation(waybill, pair):
+    src, _ = pair("postgresql", "sqlite")
+    src.run(
+        """CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+           CREATE TABLE t (id integer PRIMARY KEY, changed text COLLATE loose UNIQUE);
+           INSERT INTO t SELECT n, '01H' || 100 + n FROM generate_series(1, 9) n"""
+    )
+    assert [waybill.transfer(INCREMENT).result["rows"] for _ in range(2)] == [9, 1]
+
+
 def test_two_increments_of_one_table_keep_their_own_cursors(waybill, table):
     src, _ = table("postgresql", "sqlite")
     fill(waybill, src)

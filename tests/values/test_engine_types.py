@@ -221,3 +221,17 @@ def test_mariadb_decimal_is_created_with_35_places(waybill, pair):
     waybill.transfer(payload(f"SELECT {number} AS v", "t"))
 
     assert dst.value("SELECT concat(v) FROM t") == number
+
+
+def test_a_sqlite_column_declared_binary_keeps_text_and_numbers(waybill, pair):
+    _, dst = pair("postgresql", "sqlite")
+    dst.run("CREATE TABLE t (id BINARY(16) PRIMARY KEY, flag BINARY); INSERT INTO t VALUES ('abc', 0)")
+    waybill.transfer(payload("SELECT 'abc' AS id, 1 AS flag", "t", mode="upsert"))
+    assert dst.run("SELECT * FROM t") == [("abc", 1)]
+
+
+def test_a_zero_beside_sqlites_reals_leaves_them_floats(waybill, pair):
+    src, dst = pair("sqlite", "mariadb")
+    src.run("CREATE TABLE t (p REAL); INSERT INTO t VALUES (1.25e-40)")
+    waybill.transfer(payload("SELECT p FROM t UNION ALL SELECT 0", "t"))
+    assert dst.run("SELECT p FROM t ORDER BY p") == [(0,), (1.25e-40,)]

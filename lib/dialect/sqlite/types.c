@@ -50,7 +50,6 @@ static const struct {
     {"DATETIME", TYPE_TIMESTAMP},
     {"DATE", TYPE_DATE},
     {"TIME", TYPE_TIME},
-    {"BINARY", TYPE_BINARY},
     {"ENUM", TYPE_ANY},
     {"DEC", TYPE_DECIMAL},
     {"NUM", TYPE_DECIMAL},
@@ -67,7 +66,7 @@ static struct type type_of(const char *declared)
         if (strcasestr(declared, name_parts[i].part))
             type.kind = name_parts[i].kind;
     type.traits = TRAIT_LOOSE | TRAIT_INFINITY;
-    if (*declared && type.kind != TYPE_TEXT && !(type.kind == TYPE_BINARY && strcasestr(declared, "BLOB")))
+    if (*declared && type.kind != TYPE_TEXT && type.kind != TYPE_BINARY)
         type.traits |= TRAIT_READS_NUMBERS;
     if (type.kind == TYPE_INTEGER || type.kind == TYPE_FLOAT) {
         type.size = 64;
@@ -180,10 +179,12 @@ static bool drop_unfit_declaration(struct db *db, struct arena *arena, const cha
                                    const char **declared, struct error *err)
 {
     const struct type type = type_of(*declared);
-    const char *changed = type.kind == TYPE_TEXT    ? "typeof(v) IN ('integer', 'real')"
-                          : type.kind == TYPE_FLOAT ? "typeof(v) <> 'real' AND v = CAST(v AS NUMERIC)"
-                                                    : "typeof(v) = 'real' AND v = CAST(v AS INTEGER)"
-                                                      " OR typeof(v) = 'text' AND v = CAST(v AS NUMERIC)";
+    const char *changed =
+        type.kind == TYPE_TEXT ? "typeof(v) IN ('integer', 'real')"
+        : type.kind == TYPE_FLOAT
+            ? "typeof(v) <> 'real' AND v = CAST(v AS NUMERIC) AND (typeof(v) = 'text' OR v <> CAST(v AS REAL))"
+            : "typeof(v) = 'real' AND v = CAST(v AS INTEGER)"
+              " OR typeof(v) = 'text' AND v = CAST(v AS NUMERIC)";
     bool any = false;
 
     if (!sqlite_keeps_any(&type) &&
@@ -192,6 +193,20 @@ static bool drop_unfit_declaration(struct db *db, struct arena *arena, const cha
                         &any, err))
         return false;
     *declared = any ? "" : *declared;
+    return true;
+}
+
+/* Such as a branch's 0 beside another's reals. */
+static bool prefer_real(struct db *db, struct arena *arena, const char *name, struct column *column,
+                        struct error *err)
+{
+    bool inexact = true;
+
+    if (!*column->declared && column->type.kind == TYPE_DECIMAL &&
+        !sql_any_joined(db, arena_printf(arena, QUERY_TABLE " WHERE %s <> CAST(%s AS REAL)", name, name),
+                        &inexact, err))
+        return false;
+    column->type = inexact ? column->type : type_of("real");
     return true;
 }
 
@@ -225,7 +240,8 @@ bool sqlite_describe_query(struct db *db, struct arena *arena, const char *query
                                   .declared = safe_declaration(db, declared, arena),
                                   .collation = "",
                                   .type = type_of(declared)};
-        if (column->type.kind == TYPE_ANY && !infer_type(db, arena, QUERY_TABLE, name, column, err))
+        if ((column->type.kind == TYPE_ANY && !infer_type(db, arena, QUERY_TABLE, name, column, err)) ||
+            (compound && !prefer_real(db, arena, name, column, err)))
             return false;
     }
     return true;
