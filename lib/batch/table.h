@@ -111,6 +111,7 @@ struct table {
     bool defers_triggers;    /* whose checks, unlike a key's, may need the rows of any table */
     bool filters_rows;       /* policies can keep an UPDATE or a DELETE from rows, in silence */
     bool has_heirs;          /* tables that inherit from it, whose rows count as its own too */
+    bool stands_alone;       /* it is known that no table refers to it or is part of it */
     const char *unfit;       /* why no batch can be applied to it; NULL if one can */
 };
 

@@ -221,9 +221,9 @@ static uint64_t shape_of(const struct table *table)
         buffer_printf(&text, "%s\n%s\n%s\n%s\n%s\n%d %d %d %d\n", column->name, column->declared,
                       column->collation, or_empty(column->staged_as), or_empty(column->sequence),
                       column->not_null, column->generated, column->fixed, column->key_position);
-    buffer_printf(&text, "%s\n%s\n%s\n%d %d %d %d", or_empty(table->unfit), or_empty(table->check_now),
+    buffer_printf(&text, "%s\n%s\n%s\n%d %d %d %d %d", or_empty(table->unfit), or_empty(table->check_now),
                   or_empty(table->on_conflict), table->needs_insert, table->defers_triggers,
-                  table->filters_rows, table->has_heirs);
+                  table->filters_rows, table->has_heirs, table->stands_alone);
     return XXH3_64bits(text.data, text.size);
 }
 

@@ -51,7 +51,8 @@ bool references_read(struct transfer *transfer, struct error *err)
     struct rows rows = {0};
 
     *deletion = (struct deletion){0};
-    if ((payload_deletes(&transfer->part->payload) || transfer->part_count > 1 || transfer->part->failure) &&
+    if (!transfer->part->plan.target.stands_alone &&
+        (payload_deletes(&transfer->part->payload) || transfer->part_count > 1 || transfer->part->failure) &&
         !tables_references(transfer->target, &transfer->arena, target, &rows, err))
         return false;
     for (size_t i = 0; i < rows.count; i++) {

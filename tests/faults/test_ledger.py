@@ -291,7 +291,7 @@ def test_a_hint_from_the_server_is_kept(waybill, dst):
     waybill.refuse(payload("SELECT 1 AS n", "d"), "constraint violated", "COMMIT failed", "Ask accounts.")
     waybill.refuse(payload("SELECT 1 AS n", "c"), "constraint violated", "row 1", "Ask accounts.")
     dst.run("CREATE TABLE e (n timetz)")
-    waybill.refuse(payload("SELECT '2020-13-45 10:00+01' AS n", "e"), "value refused", "row 1", "datestyle")
+    waybill.refuse(payload("SELECT '2020-13-45 10:00+01' AS n", "e"), "value refused", "row 1", "hint: Perhaps")
 
 
 def test_a_deferred_check_that_may_pass_is_tried_again(waybill, dst):

@@ -552,6 +552,14 @@ def test_row_security_is_not_blamed_for_what_a_trigger_or_another_writer_did(way
     assert dst.run("SELECT * FROM t ORDER BY id") == expected[mode]
 
 
+def test_a_sequence_with_an_odd_name_is_moved(waybill, pair):
+    _, dst = pair("sqlite", "postgresql")
+    dst.run("""CREATE SCHEMA "a b"; CREATE SEQUENCE "a b"."it's"; CREATE TABLE t (id integer)""")
+    dst.run("""ALTER TABLE t ALTER id SET DEFAULT nextval('"a b"."it''s"')""")
+    waybill.transfer(payload("SELECT 7 AS id", "t"))
+    assert dst.value("INSERT INTO t DEFAULT VALUES RETURNING id") == 8
+
+
 def test_a_deferred_trigger_sets_no_good_row_aside(waybill, pair):
     _, dst = pair("sqlite", "postgresql")
     dst.run(

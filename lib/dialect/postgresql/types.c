@@ -55,40 +55,37 @@ enum field {
     DEFERS_TRIGGERS,
     FILTERS_ROWS,
     HAS_HEIRS,
+    STANDS_ALONE,
 };
 
+/* Each subquery costs time at every call, even one that is never run. Those in `c` are run only once. */
 static const char table_sql[] =
-    "WITH wanted AS (SELECT CAST(? AS text) AS quoted, CAST(? AS text) AS schema, CAST(? AS text) AS name)"
-    " SELECT " TYPE_FIELDS ", a.attname,"
-    " CASE WHEN a.attcollation IN (0, b.typcollation) THEN ''"
-    "  ELSE ' COLLATE ' || a.attcollation::pg_catalog.regcollation::text END,"
-    " a.attnotnull::int,"
-    " (a.attgenerated <> '')::int,"
-    " (SELECT pg_catalog.array_position(k.conkey, a.attnum) FROM pg_catalog.pg_constraint k"
-    "  WHERE k.conrelid = c.oid AND k.contype = 'p'),"
-    " CASE WHEN a.attidentity <> '' THEN pg_catalog.pg_get_serial_sequence(c.oid::pg_catalog.regclass::text, a.attname)"
-    "  WHEN a.atthasdef AND b.typcategory = 'N' THEN (SELECT min(p.refobjid)::pg_catalog.regclass::text"
-    "   FROM pg_catalog.pg_attrdef f JOIN pg_catalog.pg_depend p ON p.objid = f.oid"
-    "   AND p.classid = 'pg_catalog.pg_attrdef'::pg_catalog.regclass JOIN pg_catalog.pg_sequence q ON q.seqrelid = p.refobjid"
-    "   WHERE (f.adrelid, f.adnum) = (c.oid, a.attnum) AND pg_catalog.pg_get_expr(f.adbin, c.oid) LIKE 'nextval(%')"
-    "  WHEN a.atttypid <> b.oid AND b.typcategory = 'N' THEN (SELECT min(p.refobjid)::pg_catalog.regclass::text"
-    "   FROM pg_catalog.pg_type y JOIN pg_catalog.pg_depend p ON p.objid = y.oid"
-    "   AND p.classid = 'pg_catalog.pg_type'::pg_catalog.regclass JOIN pg_catalog.pg_sequence q ON q.seqrelid = p.refobjid"
-    "   WHERE y.oid = a.atttypid AND y.typdefault LIKE 'nextval(%') END,"
-    " (a.attidentity = 'a')::int,"
-    " n.nspname, c.relname, c.relkind::text,"
-    " (SELECT count(*) FROM pg_catalog.pg_trigger g WHERE g.tgrelid = c.oid AND g.tginitdeferred),"
-    " greatest(c.reltuples, 0)::bigint, c.relhasrules::int,"
-    " (SELECT count(*) FROM pg_catalog.pg_trigger g WHERE g.tgrelid = c.oid AND g.tginitdeferred AND NOT g.tgisinternal),"
-    " pg_catalog.row_security_active(c.oid)::int, (c.relhassubclass AND c.relkind = 'r')::int"
-    " FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
-    " JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped" BASE_TYPE
-    " WHERE c.oid = (SELECT coalesce(pg_catalog.to_regclass(quoted)::oid,"
+    "WITH wanted AS (SELECT CAST(? AS text) AS quoted, CAST(? AS text) AS schema, CAST(? AS text) AS name),"
+    " c AS MATERIALIZED (SELECT c.oid, n.nspname, c.relname, c.relkind, c.reltuples, c.relhasrules, c.relhassubclass, c.relhastriggers,"
+    "  pg_catalog.row_security_active(c.oid) AS filters,"
+    "  (SELECT bool_or(NOT g.tgisinternal) FROM pg_catalog.pg_trigger g WHERE g.tgrelid = c.oid AND g.tginitdeferred) AS defers_own,"
+    "  (SELECT k.conkey FROM pg_catalog.pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'p') AS key"
+    "  FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
+    "  WHERE c.oid = (SELECT coalesce(pg_catalog.to_regclass(quoted)::oid,"
     /* Failing an exact match, the only one that differs in letter case. */
     "  (SELECT min(o.oid) FROM pg_catalog.pg_class o JOIN pg_catalog.pg_namespace s ON s.oid = o.relnamespace"
     "   WHERE lower(o.relname::text) = lower(name COLLATE \"C\") AND o.relkind IN ('r', 'p', 'v', 'm', 'f')"
     "   AND coalesce(lower(s.nspname::text) = lower(schema COLLATE \"C\"), pg_catalog.pg_table_is_visible(o.oid))"
-    "   HAVING count(*) = 1)) FROM wanted)"
+    "   HAVING count(*) = 1)) FROM wanted))"
+    " SELECT " TYPE_FIELDS ", a.attname,"
+    " CASE WHEN a.attcollation IN (0, b.typcollation) THEN ''"
+    "  ELSE ' COLLATE ' || a.attcollation::pg_catalog.regcollation::text END,"
+    " a.attnotnull::int, (a.attgenerated <> '')::int, pg_catalog.array_position(c.key, a.attnum),"
+    " CASE WHEN a.attidentity <> '' THEN pg_catalog.pg_get_serial_sequence(c.oid::pg_catalog.regclass::text, a.attname)"
+    "  WHEN b.typcategory = 'N' THEN replace(substring(CASE"
+    "   WHEN a.atthasdef THEN (SELECT pg_catalog.pg_get_expr(f.adbin, c.oid) FROM pg_catalog.pg_attrdef f"
+    "    WHERE (f.adrelid, f.adnum) = (c.oid, a.attnum))"
+    "   WHEN a.atttypid <> b.oid THEN (SELECT pg_catalog.pg_get_expr(y.typdefaultbin, 0) FROM pg_catalog.pg_type y"
+    "    WHERE y.oid = a.atttypid) END FROM '^nextval[(]''(.*)''::regclass[)]$'), '''''', '''') END,"
+    " (a.attidentity = 'a')::int, c.nspname, c.relname, c.relkind::text, (c.defers_own IS NOT NULL)::int,"
+    " greatest(c.reltuples, 0)::bigint, c.relhasrules::int, c.defers_own::int, c.filters::int,"
+    " (c.relhassubclass AND c.relkind = 'r')::int, (NOT c.relhassubclass AND NOT c.relhastriggers)::int"
+    " FROM c JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped" BASE_TYPE
     " ORDER BY a.attnum";
 
 static const char query_types_sql[] =
@@ -223,6 +220,7 @@ bool postgresql_describe_table(struct db *db, struct arena *arena, const struct 
     table->defers_triggers = rows_integer(&rows, 0, DEFERS_TRIGGERS);
     table->filters_rows = rows_integer(&rows, 0, FILTERS_ROWS);
     table->has_heirs = rows_integer(&rows, 0, HAS_HEIRS);
+    table->stands_alone = rows_integer(&rows, 0, STANDS_ALONE);
     if (rows_integer(&rows, 0, DEFERS))
         table->check_now = "SET CONSTRAINTS ALL IMMEDIATE";
     if (rows.count && !strchr("rp", *rows_text(&rows, 0, TABLE_KIND)))
