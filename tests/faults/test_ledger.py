@@ -142,6 +142,18 @@ def test_a_batch_that_loses_the_race_for_a_tables_first_turn_is_extracted_again(
     assert waybill.done(number).generation == 2 and dst.run("SELECT n FROM log") == [(3,)]
 
 
+def test_losing_the_race_to_create_the_ledger_costs_no_try(waybill, dst):
+    dst.run("ALTER TABLE waybill_ledger RENAME TO model")
+    rival = dst.transaction()
+    rival.execute("CREATE TABLE waybill_ledger (LIKE model INCLUDING ALL)")
+
+    number = waybill.submit(mark(2))
+    until(lambda: dst.count("pg_stat_activity WHERE wait_event = 'transactionid' AND datname = current_database()"))
+    rival.execute("COMMIT")
+
+    assert waybill.done(number).attempt == 1 and dst.count("log") == 2 and dst.count("waybill_ledger") == 1
+
+
 def test_a_doubt_is_settled_for_a_job_that_may_no_longer_run(waybill, pair, relay):
     _, dst = pair("postgresql", "postgresql")
     relay(dst).when(final_commit(), CUT)
