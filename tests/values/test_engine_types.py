@@ -223,6 +223,41 @@ def test_mariadb_decimal_is_created_with_35_places(waybill, pair):
     assert dst.value("SELECT concat(v) FROM t") == number
 
 
+@pytest.mark.parametrize(
+    "expression, rest, exact",
+    [
+        ("sum(whole)", "FROM wide", "1" + "7" * 64 + "6"),
+        ("-(part + part)", "FROM wide LIMIT 1", "-1" + "7" * 35 + "." + "0" * 30),
+        ("1" * 70 + ".5", "", "1" * 70 + ".5"),
+        ("0." + "1234567" * 6, "", "0." + "1234567" * 6),
+    ],
+    ids=["sum", "negative", "long constant", "many places"],
+)
+def test_a_mariadb_expression_wider_than_any_decimal_is_not_bent(waybill, pair, expression, rest, exact):
+    src, dst = pair(MY, PG)
+    src.run("CREATE TABLE wide (whole decimal(65,0), part decimal(65,30))")
+    src.run("INSERT INTO wide VALUES " + ", ".join([f"({'8' * 65}, {'8' * 35}.5)"] * 2))
+    dst.run("CREATE TABLE t (v numeric)")
+
+    waybill.refuse(payload(f"SELECT {expression} AS v {rest}", "t"), "value refused", 'column "v"', "AS CHAR")
+    waybill.transfer(payload(f"SELECT CAST({expression} AS CHAR) AS v {rest}", "t"))
+
+    assert dst.client("SELECT v FROM t") == [[exact]]
+
+
+def test_the_widest_mariadb_decimals_arrive(waybill, pair):
+    src, dst = pair(MY, PG)
+    greatest, next_greatest = "9" * 35 + "." + "9" * 30, "9" * 35 + "." + "9" * 29 + "8"
+    src.run("CREATE TABLE t (v decimal(65,30))")
+    src.run(f"INSERT INTO t VALUES ({greatest})")
+    dst.run("CREATE TABLE t (v numeric)")
+
+    waybill.transfer(payload("t"))
+    waybill.transfer(payload(f"SELECT v - 0.{'0' * 29}1 AS v FROM t WHERE '0.{'1' * 50}' > 0.{'1' * 50}e-9", "t"))
+
+    assert dst.client("SELECT v FROM t ORDER BY v") == [[next_greatest], [greatest]]
+
+
 def test_a_sqlite_column_declared_binary_keeps_text_and_numbers(waybill, pair):
     _, dst = pair("postgresql", "sqlite")
     dst.run("CREATE TABLE t (id BINARY(16) PRIMARY KEY, flag BINARY); INSERT INTO t VALUES ('abc', 0)")

@@ -3,6 +3,8 @@
 
 #include "dialect/sql.h"
 
+#define DECIMAL_DIGITS 65
+
 enum flavour {
     FLAVOUR_MARIADB,
     FLAVOUR_MYSQL,
@@ -18,6 +20,11 @@ bool mariadb_describe_table(struct db *db, struct arena *arena, const struct tab
                             struct table *table, struct error *err);
 bool mariadb_describe_query(struct db *db, struct arena *arena, const char *query, struct params params,
                             struct table *table, struct error *err);
+int64_t mariadb_scale_limit(const struct db *db);
+bool mariadb_check_places(const struct db *db, struct arena *arena, const char *query,
+                          const struct column *column, struct error *err);
+struct row_sink mariadb_guard_clamping(struct arena *arena, const struct column_list *columns,
+                                       struct row_sink sink);
 bool mariadb_column_type(struct db *db, struct arena *arena, const struct column *source,
                          struct table_budget *budget, const char **type, struct error *err);
 const char *mariadb_bound_text(struct arena *arena, const struct column *column, const char *expression);

@@ -320,6 +320,8 @@ bool mariadb_read(struct db *db, const struct selection *selection, struct row_s
         pageable &= key.items[i]->type.wire != WIRE_UNORDERED;
     if (pageable)
         reader.key = key;
+    if (selection->query)
+        reader.sink = mariadb_guard_clamping(&reader.arena, &selection->columns, sink);
     bool complete = pageable                         ? read_pages(&reader, err)
                     : db->flavour == FLAVOUR_MARIADB ? read_through_block(&reader, err)
                     : selection->shares_snapshot     ? read_at_once(&reader, err)

@@ -362,6 +362,8 @@ bool mariadb_describe_query(struct db *db, struct arena *arena, const char *quer
         /* The driver does not tell a column's character set. */
         if (table->columns[i].type.kind == TYPE_TEXT)
             table->columns[i].type.traits |= TRAIT_LEGACY;
+        if (!mariadb_check_places(db, arena, query, &table->columns[i], err))
+            return false;
     }
     return true;
 }
@@ -379,7 +381,7 @@ static const char *decimal_type(const struct db *db, const struct type *type, st
     int64_t scale = MAX(type->scale, 0);
     int64_t whole = MAX(type->size - type->scale, 0);
 
-    if (!type->size || scale > (db->flavour == FLAVOUR_MARIADB ? 38 : 30) || whole + scale > 65)
+    if (!type->size || scale > mariadb_scale_limit(db) || whole + scale > DECIMAL_DIGITS)
         return "decimal(65,30)";
     return arena_printf(arena, "decimal(%" PRId64 ",%" PRId64 ")", whole + scale, scale);
 }
