@@ -203,7 +203,6 @@ def test_a_job_resolved_as_incomplete_can_be_retried(waybill, bank, engine):
         *[(engine, ["CALL pay(1)"]) for engine in OWN_ENGINES[:3]],
         *[(engine, [PAY, "COMMIT", "CREATE TABLE other (n integer)"]) for engine in ENGINES],
         ("mariadb", ["LOCK TABLES account WRITE", PAY]),
-        ("mariadb", ["OPTIMIZE TABLE account", "VALUES (1), (2)", PAY]),
         *[(engine, ["SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", PAY]) for engine in OWN_ENGINES[:3]],
         ("psqlodbc", [f"DO $x$ BEGIN {PAY}; END $x$"]),
         ("sqlite", [f"CREATE TRIGGER t AFTER DELETE ON account BEGIN SELECT 1; {PAY}; END;", PAY]),
@@ -216,6 +215,18 @@ def test_sql_that_commits_and_succeeds_is_done(waybill, bank, engine, steps):
     waybill.transfer(sql(*steps), kind="sql")
 
     assert dst.gold() == 101
+
+
+@pytest.mark.parametrize("step", ["OPTIMIZE TABLE account", "/* weekly */ repair table account", "VALUES (1), (2)"])
+def test_statements_whose_rows_the_mariadb_driver_does_not_expect(waybill, bank, step):
+    dst = bank("mariadb")
+
+    if dst.server.mysql:
+        waybill.refuse(sql(step, PAY), "statement refused", "ALTER TABLE ... FORCE", kind="sql")
+    else:
+        waybill.transfer(sql(step, PAY), kind="sql")
+
+    assert dst.gold() == (100 if dst.server.mysql else 101)
 
 
 @pytest.mark.parametrize("engine", ["postgresql", "psqlodbc", "sqlite"])

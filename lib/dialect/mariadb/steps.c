@@ -6,16 +6,32 @@
 /* Of one that is made from another. */
 #define VIEWS_LIMIT 8
 
+/* Prepared by themselves, these return rows that the driver does not expect: it crashes, or loses its place.
+ */
+static bool surprises_driver(struct arena *arena, const char *sql)
+{
+    static const char *const verbs[] = {" optimize", " repair", " values", " table"};
+    const char *text = words_plain(arena, sql);
+
+    for (size_t i = 0; i < COUNT(verbs); i++)
+        if (text_starts(text, verbs[i]))
+            return true;
+    return false;
+}
+
 bool mariadb_run_step(struct db *db, struct statement *statement, struct error *err)
 {
     AUTO(arena_free) struct arena arena = {0};
     const char *sql = statement->sql;
 
-    /* Prepared by themselves, these return rows that the driver does not expect, and it crashes. */
-    if (db->flavour == FLAVOUR_MARIADB &&
-        (words_begin_with(sql, "OPTIMIZE") || words_begin_with(sql, "REPAIR") ||
-         words_begin_with(sql, "VALUES")))
+    if (surprises_driver(&arena, sql)) {
+        if (db->flavour == FLAVOUR_MYSQL) {
+            error_put(err, ERROR_STATEMENT, "the driver cannot read MySQL's reply to this kind of statement");
+            return error_hint(err, "For OPTIMIZE use ALTER TABLE ... FORCE, and for TABLE or VALUES a SELECT."
+                                   " Run REPAIR from a client.");
+        }
         statement->sql = arena_printf(&arena, "BEGIN NOT ATOMIC %s\n; END", sql);
+    }
 
     bool ran = db_run(db, statement, err);
     statement->sql = sql;
