@@ -78,6 +78,7 @@ static bool stage_all(struct transfer *transfer, struct error *err)
             return false;
         rows += part_totals(transfer).rows;
     }
+    extract_finish(transfer, false);
     return true;
 }
 

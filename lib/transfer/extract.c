@@ -32,6 +32,9 @@ static void *extract(void *context)
         db_close(&source_endpoint(transfer)->db);
     if (!complete || !spool_seal(transfer->spool, &err))
         spool_fail(transfer->spool, &err);
+    /* If this worker dies, the queue must still know where the rows are. */
+    PROGRESS_SET(&transfer->host->progress, spool, transfer->spool);
+    transfer->host->announce(transfer->host);
     return NULL;
 }
 

@@ -57,6 +57,24 @@ def test_a_cut_while_a_bundle_asks_which_ledger_it_has(waybill, database, relay)
     assert trap.link
 
 
+def test_a_cut_at_the_commit_that_makes_a_bundle_durable(waybill, database, relay):
+    dst = create_notes(waybill.connect("dst", database("postgresql")))
+    link = relay(dst)
+    waybill.start(workers=1)
+    seen = []
+
+    def flush(_, data):
+        seen.append(b"pg_foreign_data_wrapper" in data)
+        return any(seen) and b"UPDATE waybill_ledger" in data
+
+    trap = link.when(flush, CUT)
+
+    enqueue(waybill, notes(1, JOBS))
+
+    all_done(waybill, dst, JOBS)
+    assert trap.link and waybill.queue.count("waybill.failure")
+
+
 def test_a_bundle_that_arrives_late_applies_nothing_abandoned(waybill, database, relay):
     dst = create_notes(waybill.connect("dst", database("postgresql")))
     link = relay(dst)

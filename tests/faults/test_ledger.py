@@ -232,7 +232,7 @@ def test_giving_up_waits_for_a_fence_that_the_queue_has_forgotten(waybill, pair,
     assert dst.value("SELECT fence FROM waybill_ledger") > 50 and dst.count("log") == 0
 
 
-@pytest.mark.parametrize("trouble", ["down", "cut", "renamed", "no chunks"])
+@pytest.mark.parametrize("trouble", ["down", "cut", "cut later", "renamed", "no chunks"])
 def test_a_stage_is_swept_in_the_end(waybill, pair, relay, trouble):
     _, dst = pair("postgresql", "postgresql")
     link = relay(dst)
@@ -249,7 +249,7 @@ def test_a_stage_is_swept_in_the_end(waybill, pair, relay, trouble):
         dst.run("DROP TABLE waybill_chunk")
     else:
         link.down = trouble == "down"
-        link.when(b"pg_terminate_backend", CUT)
+        link.when(b"waybill_chunk" if trouble == "cut later" else b"pg_terminate_backend", CUT)
         if trouble == "renamed":
             # As if a reload had taken the connection away between the claim and the worker.
             waybill.queue.run(

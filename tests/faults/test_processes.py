@@ -143,8 +143,9 @@ def test_retry_goes_to_the_daemon_that_has_the_rows(waybill, books, injector):
     books = books("postgresql")
     holder = waybill.start(retry_delay="300ms")
     injector.arm(SEGFAULT, "state = 'committed'", times=3)
-    number = books.post("staged")
-    injector.wait()
+    # The pause puts the seal after the fence, whose report would otherwise tell of the rows too.
+    number = books.post("staged", source="generate_series(1, 3) n, pg_sleep(0.2)")
+    assert waybill.await_job(number, lambda job: job.status == "failed").spool_store
     waybill.start(spool_dir=waybill.directory / "elsewhere")
 
     job = books.settle(number)
